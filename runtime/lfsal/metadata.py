@@ -10,7 +10,9 @@ from lfsal.errors import MissingMetadataError, ModelError
 EXPORT_FORMAT_VERSION = 1
 """The `format_version` of exported files with a float32 output."""
 INTEGER_OUTPUT_FORMAT_VERSION = 2
-"""The `format_version` of files with a uint8 output. This release reads no higher version."""
+"""The `format_version` of files with a uint8 output."""
+REFINER_FORMAT_VERSION = 3
+"""The `format_version` of files of kind `refiner`. This release reads no higher version."""
 INPUT_NAME = "image"
 """The name of an exported graph's input tensor."""
 OUTPUT_NAME = "probability"
@@ -27,6 +29,7 @@ class ModelInfo:
 
     Attributes:
         format_version: The version of the metadata schema and of the graph's interface.
+        kind: `saliency` for pixels in and probabilities out, or `refiner` for the matte refiner.
         name: The model's name, such as `mobile`.
         input_size: The side length of the square input, in pixels.
         input_layout: The dimension order of the input tensor.
@@ -37,6 +40,7 @@ class ModelInfo:
     """
 
     format_version: int = EXPORT_FORMAT_VERSION
+    kind: str = "saliency"
     name: str
     input_size: int
     input_layout: str = "NHWC"
@@ -71,9 +75,9 @@ class ModelInfo:
 
         Raises:
             MissingMetadataError: `text` is None or empty.
-            ModelError: `format_version` is greater than `INTEGER_OUTPUT_FORMAT_VERSION`.
+            ModelError: `format_version` is greater than `REFINER_FORMAT_VERSION`.
         """
-        fields = parse_versioned_json(text, INTEGER_OUTPUT_FORMAT_VERSION)
+        fields = {"kind": cls.kind} | parse_versioned_json(text, REFINER_FORMAT_VERSION)
         return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls)})
 
 
