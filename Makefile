@@ -10,7 +10,7 @@ SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh */scripts/*.sh */tools/*.sh tes
 # Tests start many processes, and each would compile PyTorch's bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: export install test test-web test-arm aar apk web lint bundle constraints clean FORCE
+.PHONY: export install test test-web test-arm aar apk npm web lint bundle constraints clean FORCE
 
 export: $(DEV_PACKAGES)
 	$(BIN)/lfsal export $(MODELS) -o build/models $(if $(DATA),--data "$(DATA)")
@@ -38,6 +38,9 @@ aar:
 
 apk:
 	android_demo/tools/build-apk.sh
+
+npm: $(WEB_PACKAGES)
+	$(NPM) run package
 
 web: $(WEB_PACKAGES)
 	$(NPM) run build
@@ -72,7 +75,7 @@ clean:
 $(VENV): FORCE
 	@scripts/create-venv.sh
 
-$(DEV_PACKAGES): $(VENV) pyproject.toml constraints.txt
+$(DEV_PACKAGES): $(VENV) pyproject.toml constraints.txt VERSION
 	$(INSTALL) --editable ".[dev]"
 	touch $@
 
