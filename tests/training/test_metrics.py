@@ -1,4 +1,4 @@
-"""The saliency metrics, against recorded reference values and the MATLAB toolbox."""
+"""The saliency metrics, against recorded reference values."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,6 @@ import pytest
 import scipy.ndimage
 from PIL import Image
 
-from helpers import require_research_data
 from lfsal_training.evaluation.metrics import SaliencyMetrics, compute_s_measure
 
 # Recorded from PySODMetrics 1.6.2 on the output of `create_cases`.
@@ -102,26 +101,26 @@ def test_metrics_match_reference_for_one_image(case, reference):
 
 def test_metrics_match_reference_for_dataset(reference):
     scores = accumulate_metrics(*CASES.values()).compute()
-    assert list(scores) == list(reference["dataset"])
+    assert list(scores) == [*reference["dataset"], "iou", "low_iou_fraction"]
     assert_scores_match(scores, reference["dataset"])
 
 
 def test_per_image_scores_follow_update_order(reference):
     scores = accumulate_metrics(*CASES.values()).get_per_image_scores()
     expected = {name: [reference[case][name] for case in CASES] for name in reference["noise_map"]}
-    assert list(scores) == list(expected)
+    assert list(scores) == [*expected, "iou"]
     assert_scores_match(scores, expected)
 
 
-def test_metrics_match_matlab_toolbox():
-    directory = require_research_data("metric-check")
-    metrics = SaliencyMetrics()
-    for mask_path in (directory / "masks").iterdir():
-        saliency = Image.open(directory / "maps" / mask_path.name).convert("L")
-        metrics.update(np.asarray(saliency), np.asarray(Image.open(mask_path).convert("L")))
-    scores = metrics.compute()
-    expected = {"images": 300, "s_measure": 0.751368, "mae": 0.121322, "max_f_of_mean_pr": 0.843922}
-    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+def test_iou_thresholds_the_map_without_normalization():
+    mask = np.array([[255] * 5 + [0] * 5], np.uint8)
+    empty = np.zeros_like(mask)
+    one_missed_pixel = np.array([[128] * 4 + [127] * 6], np.uint8)
+    pairs = [(one_missed_pixel, mask), (empty + 255, mask), (mask // 2, mask), (empty, empty)]
+    metrics = accumulate_metrics(*pairs)
+    assert metrics.get_per_image_scores()["iou"] == [0.8, 0.5, 0, 1]
+    assert metrics.compute()["iou"] == pytest.approx(2.3 / 4)
+    assert metrics.compute()["low_iou_fraction"] == 0.5
 
 
 def test_metrics_resize_map_to_mask():

@@ -100,6 +100,20 @@ def compute_mae(histogram: CountArray, values: FloatArray) -> float:
     return float((background @ values + foreground @ (1 - values)) / histogram.sum())
 
 
+def compute_iou(histogram: CountArray) -> float:
+    """Compute the intersection over union, with the map binarized at a probability of 0.5.
+
+    Args:
+        histogram: 2 x 256 joint histogram.
+
+    Returns:
+        The score, 0-1. It is 1 if neither the map nor the mask has a foreground.
+    """
+    false_positives, true_positives = histogram[:, LEVEL_COUNT // 2 :].sum(axis=1)
+    union = histogram[1].sum() + false_positives
+    return float(true_positives / union) if union else 1.0
+
+
 def compute_structure_measure(quadrant_histograms: CountArray, values: FloatArray) -> float:
     """Compute the S-measure (Fan et al., ICCV 2017) with alpha = 0.5.
 

@@ -1,9 +1,10 @@
 """The standard metrics of salient object detection: S, weighted F, F, E and mean absolute error.
 
 All follow the protocol of published results. Each saliency map is resized to its mask and min-max
-normalized, and each mask is binarized above 128.
+normalized, and each mask is binarized above 128. IoU alone uses the map without normalization.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from lfsal_training.evaluation.histogram_metrics import (
     compute_confusion_counts,
     compute_e_measure,
     compute_f_measure,
+    compute_iou,
     compute_mae,
     compute_normalized_values,
     compute_precision_recall,
@@ -27,7 +29,7 @@ from lfsal_training.evaluation.histogram_metrics import (
 from lfsal_training.evaluation.weighted_f_measure import compute_weighted_f_measure
 
 _MASK_THRESHOLD = 128
-_SCORE_NAMES = ("s_measure", "weighted_f", "max_f", "adaptive_f", "max_e", "adaptive_e", "mae")
+_LOW_IOU_THRESHOLD = 0.8
 
 
 class ImageScores(NamedTuple):
@@ -74,6 +76,7 @@ def score_image(saliency: UInt8Array, mask: UInt8Array) -> ImageScores:
         "max_e": float(e_measures[:-1].max()),
         "adaptive_e": float(e_measures[-1]),
         "mae": compute_mae(histogram, values),
+        "iou": compute_iou(histogram),
     }
     curves = {"precision": precision, "recall": recall, "f": f_measures, "e": e_measures}
     return ImageScores(scores, {name: curve[:-1] for name, curve in curves.items()})
@@ -83,7 +86,7 @@ class SaliencyMetrics:
     """Accumulates the scores of saliency maps against their ground-truth masks."""
 
     def __init__(self) -> None:
-        self._scores: dict[str, list[float]] = {name: [] for name in _SCORE_NAMES}
+        self._scores: dict[str, list[float]] = defaultdict(list)
         self._curve_sums = {
             name: np.zeros(LEVEL_COUNT) for name in ("precision", "recall", "f", "e")
         }
@@ -129,6 +132,7 @@ class SaliencyMetrics:
             The image count (`images`) and the mean of each metric. `max_f` and `max_e` are the
             maxima of the mean per-image curves. `max_f_of_mean_pr` is the other convention for
             maximum F, which computes F from the mean precision and recall curves.
+            `low_iou_fraction` is the fraction of images with an IoU under 0.8.
 
         Raises:
             ValueError: If `update` has not been called.
@@ -146,6 +150,8 @@ class SaliencyMetrics:
             "max_e": float(curves["e"].max()),
             "adaptive_e": means["adaptive_e"],
             "mae": means["mae"],
+            "iou": means["iou"],
+            "low_iou_fraction": float(np.less(self._scores["iou"], _LOW_IOU_THRESHOLD).mean()),
         }
 
 
