@@ -1,21 +1,103 @@
-"""Atomic writes, directory locks, file sizes and overwrite detection."""
+"""Safe writing of outputs.
 
-import errno
+Every command follows one rule. An input is never replaced. Any other existing file is replaced only
+if it still has the checksum with which lfsal wrote it, or if the user passes `--overwrite`. Images
+and videos contain their checksum. Other files are listed in a manifest in their directory.
+"""
+
+import mmap
 import os
 import re
-import time
+import signal
+import sys
+import threading
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lfsal.errors import LfsalError
 
+CHECKSUM_PLACEHOLDER = "lfsal crc32=00000000"
+"""The metadata text that `embed_checksum` completes. At least four bytes must follow it."""
+MANIFEST_FILE_NAME = ".lfsal-outputs.sha256"
 LOCK_FILE_NAME = ".lfsal.lock"
-"""The file that `lock_directory` creates. Its existence does not mean that the lock is held."""
 
-_TEMPORARY_NAME_PATTERN = r"\.[0-9a-f]{12}\.part"
-_STALE_AGE_SECONDS = 600
-_NO_SPACE_ERROR_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# The checksum also excludes the next four bytes, which in a PNG are the text chunk's own CRC.
+_CHECKSUM_PATTERN = re.compile(rb"lfsal crc32=([0-9a-f]{8}).{4}", re.DOTALL)
+_TERMINATION_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+
+
+def validate_outputs(
+    output_paths: Iterable[Path], input_paths: Iterable[Path] = (), overwrite: bool = False
+) -> None:
+    """Check that a command may write all of its outputs.
+
+    Args:
+        output_paths: The files to be written.
+        input_paths: The files to be read.
+        overwrite: Whether files that are not unedited outputs may be replaced.
+
+    Raises:
+        LfsalError: An output is protected. The message names the first one.
+    """
+    for message in find_output_conflicts(output_paths, input_paths, overwrite).values():
+        raise LfsalError(message)
+
+
+def find_output_conflicts(
+    output_paths: Iterable[Path], input_paths: Iterable[Path] = (), overwrite: bool = False
+) -> dict[Path, str]:
+    """Return the error message of `validate_outputs` for each output that is protected."""
+    existing_paths = list(filter(os.path.lexists, output_paths))
+    overwritten_inputs = find_overwritten_inputs(existing_paths, input_paths)
+    conflicts = {}
+    for path in existing_paths:
+        if path in overwritten_inputs:
+            conflicts[path] = f"the output would overwrite the input file {path}"
+        elif not (overwrite or is_replaceable(path)):
+            conflicts[path] = (
+                f"{path} exists and was not written by lfsal, or was edited since; "
+                "pass --overwrite to replace it"
+            )
+    return conflicts
+
+
+def find_overwritten_inputs(output_paths: Iterable[Path], input_paths: Iterable[Path]) -> set[Path]:
+    """Return the `output_paths` that are the same file as an input, including through links."""
+    input_file_ids = set(map(_get_file_id, input_paths)) - {None}
+    return {path for path in output_paths if _get_file_id(path) in input_file_ids}
+
+
+def is_replaceable(path: Path) -> bool:
+    """Return whether nothing is at `path`, or an output that is unchanged since it was written."""
+    if not os.path.lexists(path):
+        return True
+    with suppress(OSError, ValueError):  # `mmap` raises ValueError for an empty file.
+        if path.is_file():  # Opening a FIFO would block.
+            with (
+                path.open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+            ):
+                match = _CHECKSUM_PATTERN.search(content)
+                if match and match[1] == _compute_checksum(content, match):
+                    return True
+    with suppress(OSError):
+        manifest_lines = path.with_name(MANIFEST_FILE_NAME).read_bytes().splitlines(keepends=True)
+        return _create_manifest_line(path, path.name) in manifest_lines
+    return False
+
+
+def embed_checksum(content: bytearray | mmap.mmap) -> int:
+    """Write the checksum of a file's `content` into its `CHECKSUM_PLACEHOLDER`, in place.
+
+    Returns:
+        The offset of the end of the placeholder.
+    """
+    match = _CHECKSUM_PATTERN.search(content)
+    assert match is not None
+    content[match.start(1) : match.end(1)] = _compute_checksum(content, match)
+    return match.end(1)
 
 
 @contextmanager
@@ -34,41 +116,64 @@ def write_atomically(path: Path) -> Iterator[Path]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary_path = path.with_name(f".{os.urandom(6).hex()}.part")
-    try:
-        yield temporary_path
-        temporary_path.replace(path)
-    except OSError as error:
-        is_write_error = error.filename is None and error.errno in _NO_SPACE_ERROR_NUMBERS
-        if is_write_error or str(error.filename) == str(temporary_path):
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        raise
-    finally:
-        with suppress(OSError):  # On a read-only file system this would hide the original error.
-            temporary_path.unlink()
+    with exit_on_termination():
+        try:
+            yield temporary_path
+            temporary_path.replace(path)
+        except OSError as error:
+            if error.errno and str(error.filename or temporary_path) == str(temporary_path):
+                raise OSError(error.errno, error.strerror, str(path)) from error
+            raise
+        finally:
+            with suppress(OSError):  # On a read-only file system this would hide the first error.
+                temporary_path.unlink()
 
 
-def remove_stale_temporary_files(directory: Path) -> None:
-    """Delete the temporary files that `write_atomically` left in processes that were killed.
+def write_output(path: Path, content: bytes) -> None:
+    """Write a file atomically, and list it in its directory's manifest."""
+    with write_atomically(path) as temporary_path:
+        temporary_path.write_bytes(content)
+        _append_to_manifest(temporary_path, path)
 
-    Recently modified files are kept, as a process may be writing them.
 
-    Args:
-        directory: The directory to search, non-recursively. Errors, such as a missing directory,
-            are ignored.
+@contextmanager
+def create_staging_directory(output_directory: Path) -> Iterator[Path]:
+    """Yield a new hidden directory in `output_directory`, and delete it after the block."""
+    import tempfile  # Deferred to reduce start-up time.
+
+    output_directory.mkdir(parents=True, exist_ok=True)
+    with exit_on_termination(), tempfile.TemporaryDirectory(".part", ".", output_directory) as name:
+        yield Path(name)
+
+
+def publish_output(staged_path: Path, path: Path) -> None:
+    """Move a file or a package from a staging directory to `path`, and list it in the manifest."""
+    _append_to_manifest(staged_path, path)
+    if staged_path.is_dir() and os.path.lexists(path):
+        # A rename cannot replace a directory. The old one is deleted with the staging directory.
+        path.replace(staged_path.with_name(f"replaced-{staged_path.name}"))
+    staged_path.replace(path)
+
+
+@contextmanager
+def exit_on_termination() -> Iterator[None]:
+    """Raise `SystemExit` on SIGTERM and SIGHUP, so that temporary files are deleted.
+
+    A signal that is handled already or ignored, as under `nohup`, is left alone. Only the main
+    thread can set handlers, so a command whose other threads write files must call this itself.
     """
-    for path in directory.glob(".*.part"):
-        if re.fullmatch(_TEMPORARY_NAME_PATTERN, path.name):
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime >= _STALE_AGE_SECONDS:
-                    path.unlink()
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for signal_number in _TERMINATION_SIGNALS:
+                if signal.getsignal(signal_number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, signal_number, signal.SIG_DFL)
+                    signal.signal(signal_number, lambda number, _: sys.exit(128 + number))
+        yield
 
 
 @contextmanager
 def lock_directory(directory: Path) -> Iterator[None]:
-    """Hold an exclusive lock on an output directory for the duration of the block.
-
-    The operating system releases the lock when the process dies, so it never becomes stale. The
-    lock is not reentrant. Stale temporary files in `directory` are deleted.
+    """Hold an exclusive lock, which the operating system releases if the process dies.
 
     Args:
         directory: The directory to lock. It is created if it does not exist.
@@ -79,45 +184,24 @@ def lock_directory(directory: Path) -> Iterator[None]:
     import filelock  # Deferred: `lfsal predict` takes no lock.
 
     directory.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(directory / LOCK_FILE_NAME, blocking=False)
     try:
-        lock.acquire()
+        lock = filelock.FileLock(directory / LOCK_FILE_NAME).acquire(blocking=False)
     except filelock.Timeout:
         raise LfsalError(
             f"{directory} is locked by another lfsal process; "
             "wait for it to exit or use a different output directory"
         ) from None
-    try:
-        remove_stale_temporary_files(directory)
+    with lock:
         yield
-    finally:
-        lock.release()
 
 
 def get_size_bytes(path: Path) -> int:
-    """Get the size of a file, or of a directory such as an `.mlpackage`.
-
-    Args:
-        path: A file or a directory.
-
-    Returns:
-        The size in bytes, summed recursively for a directory.
-    """
-    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+    """Return the size of a file, or the total size of a directory such as an `.mlpackage`."""
+    return sum(file.stat().st_size for file in _list_files(path))
 
 
-def find_overwritten_inputs(output_paths: Iterable[Path], input_paths: Iterable[Path]) -> set[Path]:
-    """Find the output paths that refer to an input file, including through hard or symbolic links.
-
-    Args:
-        output_paths: The paths to be written.
-        input_paths: The paths to be read.
-
-    Returns:
-        The subset of `output_paths` that conflicts with `input_paths`.
-    """
-    input_file_ids = set(map(_get_file_id, input_paths)) - {None}
-    return {path for path in output_paths if _get_file_id(path) in input_file_ids}
+def _list_files(path: Path) -> list[Path]:
+    return [file for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
 
 
 def _get_file_id(path: Path) -> tuple[int, int] | None:
@@ -127,3 +211,22 @@ def _get_file_id(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return stat_result.st_dev, stat_result.st_ino
+
+
+def _compute_checksum(content: bytearray | mmap.mmap, excluded: re.Match[bytes]) -> bytes:
+    with memoryview(content) as view:
+        return b"%08x" % zlib.crc32(view[excluded.end() :], zlib.crc32(view[: excluded.start()]))
+
+
+def _append_to_manifest(staged_path: Path, path: Path) -> None:
+    with path.with_name(MANIFEST_FILE_NAME).open("ab") as file:
+        file.write(_create_manifest_line(staged_path, path.name))
+
+
+def _create_manifest_line(content_path: Path, name: str) -> bytes:
+    import hashlib  # Deferred to reduce start-up time.
+
+    digest = hashlib.sha256()
+    for file in _list_files(content_path):
+        digest.update(file.read_bytes())
+    return os.fsencode(f"{digest.hexdigest()}  {name}\n")

@@ -1,24 +1,22 @@
-"""Atomic file writes and directory locks."""
+"""Overwrite protection, atomic writes and directory locks."""
 
 import errno
-import os
-import subprocess
-import sys
+import signal
 
 import pytest
+from PIL import Image
 
 from lfsal import LfsalError
-from lfsal.filesystem import lock_directory, write_atomically
-
-LOCK_HOLDER_SCRIPT = """
-import pathlib, sys
-from lfsal.filesystem import lock_directory, write_atomically
-directory = pathlib.Path(sys.argv[1])
-with lock_directory(directory), write_atomically(directory / "model") as temporary_path:
-    temporary_path.write_text("partial")
-    print("locked", flush=True)
-    sys.stdin.read()
-"""
+from lfsal.filesystem import (
+    create_staging_directory,
+    is_replaceable,
+    lock_directory,
+    publish_output,
+    validate_outputs,
+    write_atomically,
+    write_output,
+)
+from lfsal.image.encoding import save_image
 
 
 def test_interrupted_atomic_write_preserves_existing_file(tmp_path):
@@ -61,18 +59,56 @@ def test_directory_lock_is_exclusive_and_released_on_error(tmp_path):
         assert directory.is_dir()
 
 
-def test_directory_lock_recovers_after_holder_is_killed(tmp_path):
-    command = [sys.executable, "-c", LOCK_HOLDER_SCRIPT, tmp_path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline().strip() == b"locked"
-        with pytest.raises(LfsalError) as error_info, lock_directory(tmp_path):
-            pass
-        assert str(tmp_path) in str(error_info.value)
-        holder.kill()
-        holder.wait()
-    (temporary_path,) = tmp_path.glob(".*.part")
-    with lock_directory(tmp_path):
-        assert temporary_path.exists()  # Another command could be writing it.
-    os.utime(temporary_path, (0, 0))
-    with lock_directory(tmp_path):
-        assert list(tmp_path.glob(".*.part")) == []
+@pytest.mark.parametrize("signal_name", ["SIGTERM", "SIGHUP"])
+def test_termination_deletes_temporary_files(tmp_path, signal_name):
+    signal_number = getattr(signal, signal_name)
+    previous_handler = signal.signal(signal_number, signal.SIG_DFL)
+    with (
+        pytest.raises(SystemExit, match=str(128 + signal_number)),
+        create_staging_directory(tmp_path) as directory,
+        write_atomically(tmp_path / "output.txt") as temporary_path,
+    ):
+        (directory / "staged.txt").touch()
+        temporary_path.touch()
+        signal.raise_signal(signal_number)
+    assert list(tmp_path.iterdir()) == []
+    assert signal.signal(signal_number, previous_handler) == signal.SIG_DFL
+
+
+def test_ignored_signal_stays_ignored(tmp_path):
+    previous_handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with write_atomically(tmp_path / "output.txt") as temporary_path:
+        signal.raise_signal(signal.SIGHUP)
+        temporary_path.touch()
+    assert signal.signal(signal.SIGHUP, previous_handler) == signal.SIG_IGN
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif", ".csv"])
+def test_output_is_replaceable_until_it_is_edited(tmp_path, suffix):
+    path = tmp_path / f"output{suffix}"
+    if suffix == ".csv":
+        write_output(path, b"a,b")
+    else:
+        save_image(Image.new("RGB", (8, 8)), path)
+        Image.open(path).verify()
+        assert list(tmp_path.iterdir()) == [path]
+    validate_outputs([path, tmp_path / "missing"])
+    path.write_bytes(path.read_bytes() + b"edit")
+    with pytest.raises(LfsalError, match="or was edited since; pass --overwrite"):
+        validate_outputs([path])
+    validate_outputs([path], overwrite=True)
+    with pytest.raises(LfsalError, match="would overwrite the input file"):
+        validate_outputs([path], [path], overwrite=True)
+
+
+def test_published_package_replaces_the_previous_one(tmp_path):
+    path = tmp_path / "model.mlpackage"
+    for name in ("first", "second"):
+        with create_staging_directory(tmp_path) as directory:
+            (directory / path.name).mkdir()
+            (directory / path.name / name).write_text(name)
+            publish_output(directory / path.name, path)
+        assert list(path.iterdir()) == [path / name]
+        assert is_replaceable(path)
+    (path / "notes.txt").write_text("added")
+    assert not is_replaceable(path)

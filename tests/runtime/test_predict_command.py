@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from helpers import ASTRONAUT
 from lfsal import Predictor
@@ -150,7 +151,7 @@ def test_derived_output_replaces_other_file_only_with_overwrite(cli, tmp_path, i
 
     result = cli(*arguments)
     assert result.code == 1
-    assert f"{mask_path} exists and was not written by lfsal; pass --overwrite" in result.err
+    assert f"{mask_path} exists and was not written by lfsal" in result.err
     assert mask_path.read_bytes() == ground_truth
     assert (tmp_path / "masks/b.png").exists() == (input_pattern != "images/a.jpg")
 
@@ -254,14 +255,25 @@ def test_relative_paths_distinguish_windows_drives(paths, expected_paths):
     assert [path.as_posix() for path in relative_paths] == expected_paths
 
 
-def test_directory_job_removes_only_stale_temporary_files(cli, tmp_path):
+@pytest.mark.parametrize("image_format", ["png", "webp", "jpeg"])
+def test_edited_output_is_not_replaced(cli, tmp_path, image_format):
     input_directory = create_image_files(tmp_path / "input", "a.jpg", "b.jpg")
-    stale_name, recent_name, other_name = ".0123456789ab.part", ".ba9876543210.part", ".video.part"
-    output_directory = create_image_files(tmp_path / "output", stale_name, recent_name, other_name)
-    for name in (stale_name, other_name):
-        os.utime(output_directory / name, (0, 0))
-    assert cli("predict", input_directory, "-o", output_directory).code == 0
-    assert list_files(output_directory) == [recent_name, other_name, "a.png", "b.png"]
+    arguments = ["predict", input_directory, "-o", tmp_path / "output", "--format", image_format]
+    assert cli(*arguments).code == 0
+    edited_path, _ = sorted((tmp_path / "output").iterdir())
+    with Image.open(edited_path) as image:
+        png_info = PngInfo()
+        for key, value in getattr(image, "text", {}).items():
+            png_info.add_text(key, value)
+        image.rotate(5).save(edited_path, exif=image.getexif(), pnginfo=png_info)
+    edited_content = edited_path.read_bytes()
+    assert b"lfsal crc32=" in edited_content  # The editor kept the metadata.
+
+    result = cli(*arguments)
+    assert result.code == 1
+    assert f"{edited_path} exists and was not written by lfsal, or was edited" in result.err
+    assert "1 of 2 written" in result.err
+    assert edited_path.read_bytes() == edited_content
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="requires /dev/full")

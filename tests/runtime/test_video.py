@@ -14,7 +14,8 @@ from PIL import Image, ImageFilter
 
 from helpers import ASTRONAUT, compute_iou
 from lfsal.backends.onnx import OnnxBackend
-from lfsal.video import decoding, is_lfsal_video, is_video_file, select_output_suffix
+from lfsal.filesystem import is_replaceable
+from lfsal.video import decoding, is_video_file, select_output_suffix
 from lfsal.video.conversion import get_planes
 
 SIZE = (160, 120)
@@ -263,8 +264,8 @@ def test_timing_and_geometry_are_kept_and_location_is_not(run_predict, tmp_path,
     assert b"48.8577" not in output.read_bytes()
     if suffix != ".webm":
         assert read_audio_packets(output) == read_audio_packets(video)
-    assert is_lfsal_video(output)
-    assert not is_lfsal_video(video)
+    assert is_replaceable(output)
+    assert not is_replaceable(video)
 
 
 @pytest.mark.parametrize(
@@ -442,7 +443,6 @@ def test_file_that_is_not_a_video_is_refused(assert_refused, video, content):
     path = video.with_name("other.mp4")
     path.write_bytes(content)
     assert_refused(path, "unsupported video format")
-    assert not is_lfsal_video(path)
 
 
 def test_audio_only_file_is_refused(assert_refused, tmp_path):
@@ -482,7 +482,7 @@ def default_sigint_handler():
 
 
 @pytest.mark.usefixtures("default_sigint_handler")
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_signal_leaves_the_previous_output(cli, tmp_path, monkeypatch, signal_number):
     video = write_video(tmp_path / "input.mp4", timestamps_ms=range(0, 800, 40))
     output = tmp_path / "output.mp4"

@@ -7,7 +7,8 @@ from pathlib import Path
 from lfsal.arguments import JSON_ARGUMENT, argument, command, make_int_parser, make_output_argument
 from lfsal.console import console, print_fields
 from lfsal.errors import LfsalError, require_extra
-from lfsal.image.encoding import is_replaceable, save_image
+from lfsal.filesystem import is_replaceable
+from lfsal.image.encoding import save_image
 from lfsal_training.arguments import DEVICE_ARGUMENT
 
 _DATASET_HELP = (

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from lfsal.console import console
 from lfsal.errors import LfsalError
-from lfsal.filesystem import find_overwritten_inputs, write_atomically
-from lfsal.image.encoding import is_replaceable
+from lfsal.filesystem import find_overwritten_inputs, is_replaceable, write_atomically
 from lfsal_benchmarks.comparison.evaluation import Evaluation, EvaluationResult, get_directory_name
 from lfsal_benchmarks.comparison.figures import FIGURE_FILE_NAMES, render_figure_files
 from lfsal_benchmarks.comparison.report_directory import ReportDirectory

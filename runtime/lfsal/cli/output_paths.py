@@ -9,11 +9,11 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from lfsal.errors import LfsalError
-from lfsal.filesystem import find_overwritten_inputs
+from lfsal.filesystem import find_output_conflicts
 from lfsal.image.decoding import is_image_file
-from lfsal.image.encoding import is_lfsal_output, is_replaceable
+from lfsal.image.encoding import is_lfsal_output
 from lfsal.image.formats import is_raw_file
-from lfsal.video import is_lfsal_video, is_video_file
+from lfsal.video import is_video_file
 
 
 class PredictionJob(NamedTuple):
@@ -83,20 +83,12 @@ def plan_jobs(
         inputs = _collect_inputs(input_paths, output_path, plan)
         targets = _map_output_paths(inputs, output_path, select_suffix)
 
-    conflicting_paths = find_overwritten_inputs(targets.values(), [*targets, *protected_paths])
+    conflicts = find_output_conflicts(targets.values(), [*targets, *protected_paths], overwrite)
     for input_path, target in targets.items():
-        if target in conflicting_paths:
-            cause = f"the output would overwrite the input file {target}"
-        elif (
-            overwrite
-            or is_replaceable(target)
-            or (is_video_file(target) and is_lfsal_video(target))
-        ):
-            plan.jobs.append(PredictionJob(input_path, target))
-            continue
+        if target in conflicts:
+            plan.failures.append((input_path, f"{input_path}: {conflicts[target]}"))
         else:
-            cause = f"{target} exists and was not written by lfsal; pass --overwrite to replace it"
-        plan.failures.append((input_path, f"{input_path}: {cause}"))
+            plan.jobs.append(PredictionJob(input_path, target))
     return plan
 
 

@@ -16,7 +16,7 @@ from lfsal.cli.job_runner import STDIO_PATH, JobRunner
 from lfsal.cli.output_options import OUTPUT_TYPES, SUFFIXES_BY_FORMAT, OutputOptions, parse_aspect
 from lfsal.cli.output_paths import JobPlan, PredictionJob, plan_jobs
 from lfsal.errors import LfsalError
-from lfsal.filesystem import find_overwritten_inputs, remove_stale_temporary_files
+from lfsal.filesystem import exit_on_termination, find_overwritten_inputs
 from lfsal.model_registry import DEFAULT_MODEL
 from lfsal.postprocessing.background_blur import DEFAULT_BLUR_RADIUS
 from lfsal.predictor import load
@@ -133,11 +133,8 @@ def predict_images(
 
     for input_path, message in planning_failures:
         runner.report_failure(input_path, message)
-    if input_count > 1:
-        # Not done for a single image, as listing a large directory takes longer than predicting.
-        for output_directory in {job.output_path.parent for job in jobs if job.output_path}:
-            remove_stale_temporary_files(output_directory)
-    success_count = runner.run_jobs(jobs)
+    with exit_on_termination():
+        success_count = runner.run_jobs(jobs)
     if input_count > 1:
         action = "processed" if out is None else f"written to {out}"
         summary = f"{success_count} of {input_count} {action} with {predictor.path.name}"

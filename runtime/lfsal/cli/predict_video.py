@@ -1,13 +1,9 @@
 """The video inputs of the `lfsal predict` subcommand."""
 
-import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from lfsal.errors import LfsalError, require_extra
-from lfsal.filesystem import find_overwritten_inputs, remove_stale_temporary_files
+from lfsal.filesystem import find_overwritten_inputs
 from lfsal.image.backgrounds import Color
 from lfsal.image.decoding import DecodedImage
 from lfsal.parallel import get_cpu_count
@@ -58,8 +54,7 @@ def predict_video(
 
     if refine is None:
         refine = output_type == "cutout"
-    remove_stale_temporary_files(output_path.parent)
-    with _exit_on_sigterm(), create_progress_bar() as progress_bar:
+    with create_progress_bar() as progress_bar:
         task = progress_bar.add_task(input_path.name, total=None)
         notices = process_video(
             input_path,
@@ -71,13 +66,3 @@ def predict_video(
         )
     for notice in notices:
         console.print(f"lfsal: {input_path}: {notice}")
-
-
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Convert SIGTERM to `SystemExit`, so that the temporary output file is deleted."""
-    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)

@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageColor
 
 from lfsal.image.decoding import DecodedImage, ImageSource
+from lfsal.video import is_video_file
 
 Color = str | tuple[int, int, int]
 """A color name or hex string that Pillow accepts, or an 8-bit RGB tuple."""
@@ -22,7 +23,7 @@ def load_background(background: Color | ImageSource | DecodedImage) -> Color | D
         The color, or the decoded image.
 
     Raises:
-        ValueError: `background` is a string that is neither a color nor an existing path.
+        ValueError: `background` is a video, or a string that is neither a color nor a path.
         PhotoError: The image cannot be read or decoded.
     """
     if isinstance(background, tuple | DecodedImage):
@@ -33,6 +34,8 @@ def load_background(background: Color | ImageSource | DecodedImage) -> Color | D
             return background
         if not Path(background).exists():
             raise ValueError(f"{background!r} is neither a color nor an image file")
+    if isinstance(background, str | Path) and is_video_file(Path(background)):
+        raise ValueError(f"{background} is a video; expected a color or an image")
     return DecodedImage(background)
 
 

@@ -1,7 +1,6 @@
 """Encoding of output images, and detection of files that lfsal wrote."""
 
 import io
-import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from PIL import ExifTags, Image
 
 from lfsal.errors import LfsalError, summarize_error
-from lfsal.filesystem import write_atomically
+from lfsal.filesystem import CHECKSUM_PLACEHOLDER, embed_checksum, write_atomically
 
 _SAVE_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
     # Run-length encoding is several times faster than zlib's default, at a similar file size.
@@ -21,13 +20,10 @@ _SAVE_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
     ".jpg": {"format": "JPEG", "quality": 95},
     ".jpeg": {"format": "JPEG", "quality": 95},
 }
-# The PNG text chunk or EXIF tag that identifies outputs.
-_SOFTWARE_KEY = "Software"
-_SOFTWARE_VALUE = "lfsal"
 
 
 def encode_image(image: Image.Image, suffix: str = ".png") -> bytes:
-    """Encode an image with its ICC profile. It is tagged for `is_lfsal_output`.
+    """Encode an image with its ICC profile. Its `Software` tag has its checksum.
 
     Args:
         image: The image to encode.
@@ -51,15 +47,20 @@ def encode_image(image: Image.Image, suffix: str = ".png") -> bytes:
         raise LfsalError("JPEG does not support transparency; write a .png or pass --background")
     if options["format"] == "PNG":
         png_info = PngInfo()
-        png_info.add_text(_SOFTWARE_KEY, _SOFTWARE_VALUE)
+        png_info.add_text("Software", CHECKSUM_PLACEHOLDER)
         options = {**options, "pnginfo": png_info}
     else:
         exif = Image.Exif()
-        exif[ExifTags.Base.Software] = _SOFTWARE_VALUE
+        exif[ExifTags.Base.Software] = f"{CHECKSUM_PLACEHOLDER}    "
         options = {**options, "exif": exif}
     buffer = io.BytesIO()
     image.save(buffer, icc_profile=image.info.get("icc_profile"), **options)
-    return buffer.getvalue()
+    content = bytearray(buffer.getbuffer())
+    end = embed_checksum(content)
+    if options["format"] == "PNG":
+        chunk = content[content.rindex(b"tEXt", 0, end) : end]
+        content[end : end + 4] = zlib.crc32(chunk).to_bytes(4)
+    return bytes(content)
 
 
 def save_image(image: Image.Image, path: Path) -> None:
@@ -81,14 +82,13 @@ def save_image(image: Image.Image, path: Path) -> None:
 
 
 def is_lfsal_output(path: Path) -> bool:
-    """Check whether lfsal wrote a file.
+    """Check whether an image comes from lfsal. Unlike for `is_replaceable`, it may be edited.
 
     Args:
         path: The file to check.
 
     Returns:
-        True if `path` is a readable PNG with the text chunk `Software=lfsal`, or a JPEG or WebP
-        file with that EXIF tag.
+        True if `path` is a PNG, JPEG or WebP file whose `Software` tag starts with `lfsal`.
     """
     # Deferred to reduce start-up time. Unlike `Image.open`, these classes have no pixel limit.
     from PIL.JpegImagePlugin import JpegImageFile
@@ -98,14 +98,9 @@ def is_lfsal_output(path: Path) -> bool:
     if not path.is_file():  # Opening a FIFO would block.
         return False
     with suppress(OSError, SyntaxError, ValueError), PngImageFile(path) as png:
-        return png.info.get(_SOFTWARE_KEY) == _SOFTWARE_VALUE
+        return png.info.get("Software", "").startswith("lfsal")
     for image_class in (JpegImageFile, WebPImageFile):
         # Pillow's EXIF parser raises arbitrary types for malformed data.
         with suppress(Exception), image_class(path) as image:
-            return image.getexif().get(ExifTags.Base.Software) == _SOFTWARE_VALUE
+            return image.getexif().get(ExifTags.Base.Software, "").startswith("lfsal")
     return False
-
-
-def is_replaceable(path: Path) -> bool:
-    """Return whether an image may be written to `path`: nothing is there, or lfsal wrote it."""
-    return not os.path.lexists(path) or is_lfsal_output(path)

@@ -1,15 +1,14 @@
 """Video files. Only the modules that read or write them import PyAV, from the `video` extra."""
 
-from contextlib import suppress
 from pathlib import Path
 
-from lfsal.errors import LfsalError
+from lfsal.errors import LfsalError as LfsalError
 from lfsal.video.formats import (
     INPUT_SUFFIXES,
     OUTPUT_FORMATS,
-    OUTPUT_METADATA,
     TRANSPARENT_SUFFIX,
 )
+from lfsal.video.formats import OUTPUT_METADATA as OUTPUT_METADATA
 
 
 def is_video_file(path: Path) -> bool:
@@ -22,25 +21,6 @@ def is_video_file(path: Path) -> bool:
         True if the suffix is that of a supported container and the file is not hidden.
     """
     return path.suffix.lower() in INPUT_SUFFIXES and not path.name.startswith(".")
-
-
-def is_lfsal_video(path: Path) -> bool:
-    """Check whether lfsal wrote a video.
-
-    Args:
-        path: The file to check.
-
-    Returns:
-        True if PyAV is installed and `path` is a readable video with `OUTPUT_METADATA`.
-    """
-    with suppress(LfsalError, ModuleNotFoundError):
-        from lfsal.video.decoding import open_container
-
-        with open_container(path) as container:
-            # Matroska stores keys in upper case.
-            tags = {(key.lower(), value) for key, value in container.metadata.items()}
-        return OUTPUT_METADATA.items() <= tags
-    return False
 
 
 def select_output_suffix(input_path: Path, is_transparent: bool) -> str:

@@ -1,5 +1,6 @@
 """Encoding and atomic writing of an output video."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from av.stream import Stream
 from av.video.frame import PictureType
 
 from lfsal.errors import LfsalError, summarize_error
-from lfsal.filesystem import write_atomically
+from lfsal.filesystem import embed_checksum, write_atomically
 from lfsal.video.audio import AudioTrack
 from lfsal.video.formats import OUTPUT_METADATA, OutputFormat
 from lfsal.video.properties import VideoProperties
@@ -117,6 +118,8 @@ def open_writer(
                 container.close()
             raise
         container.close()
+        with temporary_path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            embed_checksum(content)
 
 
 @contextmanager

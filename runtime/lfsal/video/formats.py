@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lfsal.errors import LfsalError
+from lfsal.filesystem import CHECKSUM_PLACEHOLDER
 
 
 class OutputFormat(NamedTuple):
@@ -45,7 +46,7 @@ OUTPUT_FORMATS = {
     ".mov": _MP4._replace(muxer="mov", copied_audio_codecs=_COMMON_CODECS | _PCM_CODECS),
     ".mkv": _MP4._replace(
         muxer="matroska",
-        muxer_options={},
+        muxer_options={"write_crc32": "0"},  # `embed_checksum` would invalidate that of the tags.
         copied_audio_codecs=_COMMON_CODECS | _PCM_CODECS | _WEBM_CODECS | {"dts", "flac", "mp2"},
     ),
     ".webm": OutputFormat(
@@ -63,7 +64,7 @@ OUTPUT_FORMATS = {
 TRANSPARENT_SUFFIX = ".webm"
 """The only output format with an alpha channel."""
 
-OUTPUT_METADATA = {"comment": "Created with lfsal"}
+OUTPUT_METADATA = {"comment": f"Created with {CHECKSUM_PLACEHOLDER}"}
 """The container tags that identify outputs."""
 
 _INPUT_SUFFIXES_BY_DEMUXER = {

@@ -9,8 +9,8 @@ from typing import Any
 from PIL import Image
 
 from lfsal.errors import LfsalError, summarize_error
-from lfsal.filesystem import write_atomically
-from lfsal.image.encoding import is_replaceable, save_image
+from lfsal.filesystem import is_replaceable, write_atomically
+from lfsal.image.encoding import save_image
 
 _LEARNING_RATE_KEYS = {"train.lr", "train.encoder_lr"}
 _DATA_KEYS = {"sample names", "sample contents", "labeled samples", "unlabeled samples"}

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from lfsal.cli.output_paths import compute_relative_paths
 from lfsal.errors import LfsalError, summarize_error
-from lfsal.filesystem import find_overwritten_inputs
-from lfsal.image.encoding import is_replaceable
+from lfsal.filesystem import find_overwritten_inputs, is_replaceable
 from lfsal_training.data.discovery import DatasetError, index_by_stem, list_images
 from lfsal_training.data.file_names import get_natural_sort_key, normalize_name
 from lfsal_training.data.light_field.stack_discovery import StackPaths, find_stacks
