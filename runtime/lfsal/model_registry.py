@@ -1,6 +1,8 @@
 """Resolution of pretrained model names to file paths."""
 
+import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 from lfsal.backends import is_backend_available
@@ -11,30 +13,24 @@ ModelNameOrPath = str | os.PathLike[str]
 DEFAULT_MODEL = "mobile"
 _PACKAGE_DIRECTORY = Path(__file__).parent
 BUNDLED_MODEL_PATH = _PACKAGE_DIRECTORY / f"{DEFAULT_MODEL}.onnx"
-"""The ONNX export of `DEFAULT_MODEL`, which runs without PyTorch."""
+"""The ONNX export of `DEFAULT_MODEL`."""
 
-_WHEEL_WEIGHTS_DIRECTORY = _PACKAGE_DIRECTORY / "weights"
-_REPOSITORY_WEIGHTS_DIRECTORY = _PACKAGE_DIRECTORY.parents[1] / "weights"
-_REPOSITORY_ONLY_MODELS = (
-    "large",
-    "shufflenet",
-    "resnet18",
-    "vgg16",
-    "focal-light",
-    "gfrnet-light",
-)
+OPTIONAL_MODELS = ("large", "shufflenet", "resnet18", "vgg16", "focal-light", "gfrnet-light")
+"""The pretrained models of the distribution `lfsal-models`, which is built from `weights/`."""
 
 
 def list_pretrained_checkpoints() -> dict[str, Path]:
-    """List the installed pretrained checkpoints.
-
-    Returns:
-        Checkpoint paths by model name. A wheel contains only `DEFAULT_MODEL`.
-    """
-    for directory in (_WHEEL_WEIGHTS_DIRECTORY, _REPOSITORY_WEIGHTS_DIRECTORY):
-        if directory.is_dir():
-            return {path.stem: path for path in sorted(directory.glob("*.safetensors"))}
-    return {}
+    """Return the paths of the installed pretrained checkpoints, by model name."""
+    directories = [_PACKAGE_DIRECTORY / "weights"]
+    if not directories[0].is_dir():  # An editable installation.
+        directories = [_PACKAGE_DIRECTORY.parents[1] / "weights"]
+    elif spec := find_spec("lfsal_models"):
+        directories += map(Path, spec.submodule_search_locations or ())
+    return {
+        path.stem: path
+        for directory in directories
+        for path in sorted(directory.glob("*.safetensors"))
+    }
 
 
 def resolve_model_path(model: ModelNameOrPath) -> Path:
@@ -55,32 +51,38 @@ def resolve_model_path(model: ModelNameOrPath) -> Path:
     path = Path(model)
     if path.suffix and path.exists():
         return path
-    if model in _REPOSITORY_ONLY_MODELS:
-        raise ModelError(
-            f"{model}: the pretrained checkpoint is not installed; use weights/{model}.safetensors "
-            f"from a clone of lfsal, or run `lfsal train {model} --data DIR -o DIR`"
-        )
+    if model in OPTIONAL_MODELS:
+        raise ModelError(f"{model}: the model is not installed; {_describe_models_installation()}")
     raise ModelError(
         f"{model}: not an existing model file or a pretrained model ({', '.join(checkpoint_paths)})"
     )
 
 
+def resolve_inference_model_path(model: ModelNameOrPath) -> Path:
+    """Return the ONNX file of a pretrained RGB model's name, otherwise `resolve_model_path`'s."""
+    if model == DEFAULT_MODEL:
+        return BUNDLED_MODEL_PATH
+    path = resolve_model_path(model)
+    graph_path = path.with_suffix(".onnx")
+    return graph_path if model in OPTIONAL_MODELS and graph_path.exists() else path
+
+
 def resolve_loadable_model_path(model: ModelNameOrPath) -> Path:
-    """Resolve a model name or path, with a fallback for installations without the `train` extra.
+    """Return `resolve_model_path(model)`, or the model's ONNX file if PyTorch is not installed."""
+    path = resolve_model_path(model)
+    inference_path = resolve_inference_model_path(model)
+    return path if path == inference_path or is_backend_available(path) else inference_path
 
-    Args:
-        model: A pretrained model name, or the path of a model file.
 
-    Returns:
-        `BUNDLED_MODEL_PATH` if `model` is `DEFAULT_MODEL` and its checkpoint or the PyTorch backend
-        is unavailable; otherwise `resolve_model_path(model)`.
+def _describe_models_installation() -> str:
+    """Return the command that installs `lfsal-models` from the source that lfsal came from."""
+    from importlib.metadata import distribution  # Deferred to reduce start-up time.
 
-    Raises:
-        ModelError: `model` is neither an installed pretrained model nor an existing file.
-    """
-    if model != DEFAULT_MODEL:
-        return resolve_model_path(model)
-    checkpoint_path = list_pretrained_checkpoints().get(DEFAULT_MODEL)
-    if checkpoint_path is not None and is_backend_available(checkpoint_path):
-        return checkpoint_path
-    return BUNDLED_MODEL_PATH
+    origin = json.loads(distribution("lfsal").read_text("direct_url.json") or "{}")
+    if repository := origin.get("vcs_info"):
+        url = f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}"
+    elif "dir_info" in origin:
+        url = origin["url"]
+    else:
+        return "in a clone of lfsal, run: pip install ./weights"
+    return f'run: pip install "lfsal-models @ {url}#subdirectory=weights"'
