@@ -7,6 +7,7 @@ from lfsal_training.models.base import SaliencyModel
 from lfsal_training.models.custom import CustomModelAdapter, CustomModelConfig
 from lfsal_training.models.focal_stream import FocalStreamConfig
 from lfsal_training.models.gfrnet import GFRNetConfig
+from lfsal_training.models.refiner import RefinerConfig
 from lfsal_training.models.rgb_teacher import RGBTeacherConfig
 from lfsal_training.models.student import StudentConfig
 from lfsal_training.models.vit_segmenter import VitSegmenterConfig
@@ -18,6 +19,7 @@ type AnyModelConfig = (
     | RGBTeacherConfig
     | VitSegmenterConfig
     | CustomModelConfig
+    | RefinerConfig
 )
 
 

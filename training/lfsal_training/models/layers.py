@@ -10,7 +10,7 @@ from lfsal_training.constants import MEAN_PIXEL_VALUE
 
 KernelSize = Literal[1, 3, 5, 7]
 
-_PIXEL_STD = 58.0
+PIXEL_STD = 58.0
 
 
 def normalize_pixels(pixels: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def normalize_pixels(pixels: Tensor) -> Tensor:
     Returns:
         The standardized values, in the same shape.
     """
-    return (pixels - float(MEAN_PIXEL_VALUE)) * (1 / _PIXEL_STD)
+    return (pixels - float(MEAN_PIXEL_VALUE)) * (1 / PIXEL_STD)
 
 
 def resize_like(x: Tensor, like: Tensor) -> Tensor:
