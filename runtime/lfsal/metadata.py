@@ -15,6 +15,8 @@ REFINER_FORMAT_VERSION = 3
 """The `format_version` of files of kind `refiner`. This release reads no higher version."""
 INPUT_NAME = "image"
 """The name of an exported graph's input tensor."""
+LOGITS_INPUT_NAME = "logits"
+"""The name of the refiner's second input tensor."""
 OUTPUT_NAME = "probability"
 """The name of an exported graph's output tensor."""
 METADATA_KEY = "lfsal"

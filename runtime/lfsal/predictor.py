@@ -4,12 +4,7 @@ from pathlib import Path
 
 from lfsal.backends import Backend, open_backend
 from lfsal.image.decoding import DecodedImage, ImageSource
-from lfsal.model_registry import (
-    BUNDLED_MODEL_PATH,
-    DEFAULT_MODEL,
-    ModelNameOrPath,
-    resolve_model_path,
-)
+from lfsal.model_registry import DEFAULT_MODEL, ModelNameOrPath, resolve_inference_model_path
 from lfsal.parallel import get_cpu_count
 from lfsal.result import Result
 from lfsal.stream import Stream
@@ -82,8 +77,7 @@ def load(model: ModelNameOrPath = DEFAULT_MODEL, threads: int | None = None) -> 
 
     Args:
         model: A pretrained model name, or the path of an `.onnx`, `.tflite`, `.mlpackage` or
-            `.safetensors` file. `mobile` selects the bundled ONNX export; the other names select
-            checkpoints, which require PyTorch.
+            `.safetensors` file. A name selects an ONNX file, which runs without PyTorch.
         threads: The number of inference threads, or None for the backend's default.
 
     Returns:
@@ -94,5 +88,4 @@ def load(model: ModelNameOrPath = DEFAULT_MODEL, threads: int | None = None) -> 
         ModelError: The model is missing, corrupt, unsupported, or has a newer format version.
         LfsalError: A dependency of the backend is not installed.
     """
-    path = BUNDLED_MODEL_PATH if model == DEFAULT_MODEL else resolve_model_path(model)
-    return Predictor(path, threads)
+    return Predictor(resolve_inference_model_path(model), threads)

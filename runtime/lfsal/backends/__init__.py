@@ -4,11 +4,11 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from lfsal.array_types import Probabilities, UInt8Array
+from lfsal.array_types import FloatArray, Probabilities, UInt8Array
 from lfsal.errors import LfsalError, ModelError, require_extra, wrap_model_errors
 from lfsal.metadata import ModelInfo
 
@@ -54,6 +54,27 @@ class Backend(Protocol):
         Raises:
             ModelError: The output contains NaN or infinity.
         """
+
+
+class RefinerOutput(NamedTuple):
+    """The refiner's float32 outputs. The field names are those of the graph's tensors.
+
+    Attributes:
+        alpha: S x S opacities in [0, 1].
+        foreground: The subject's S/4 x S/4 x 3 colors near its edges, in [0, 255].
+        foreground_weight: The S x S weights in [0, 1] with which `foreground` replaces the input.
+    """
+
+    alpha: FloatArray
+    foreground: FloatArray
+    foreground_weight: FloatArray
+
+
+class RefinerBackend(Backend, Protocol):
+    """A `Backend` that can also run a model of kind `refiner`."""
+
+    def refine(self, pixels: UInt8Array, logits: FloatArray) -> RefinerOutput:
+        """Run the refiner on S x S x 3 `pixels` and S/4 x S/4 float32 `logits`."""
 
 
 def open_backend(path: Path, threads: int | None = None) -> Backend:

@@ -3,7 +3,8 @@
 It is the CRC-32 under `CHECKSUM_KEY` in the JSON metadata, so corruption that destroys it also
 makes the metadata unreadable. Files from earlier releases have no checksum and are not verified.
 
-- ONNX: covers the whole file, except the checksum's own digits.
+- ONNX: covers the whole file, except the checksum's own digits, followed by the checkpoint
+  of the same name if the graph reads its weights from that.
 - Core ML: covers `model.mlmodel` in the same way, followed by the weight files.
 - TFLite: covers the flatbuffer. The appended ZIP archive has its own CRC-32 of the metadata.
 """
@@ -104,4 +105,6 @@ def _compute_model_checksum(path: Path, content: bytes, digits: slice) -> str:
         # The pattern excludes hidden files, such as the `._weight.bin` that macOS adds to copies.
         weight_paths = sorted(get_metadata_path(path).parent.glob("weights/[!.]*.bin"))
         chunks += [weight_path.read_bytes() for weight_path in weight_paths]
+    elif (checkpoint_path := path.with_suffix(".safetensors")).name.encode() in content:
+        chunks.append(checkpoint_path.read_bytes())  # The graph's weights are external data.
     return compute_checksum(chunks)

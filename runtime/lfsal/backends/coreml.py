@@ -7,10 +7,10 @@ import coremltools
 import numpy as np
 from PIL import Image
 
-from lfsal.array_types import Probabilities, UInt8Array
-from lfsal.backends import require_finite_output
+from lfsal.array_types import FloatArray, Probabilities, UInt8Array
+from lfsal.backends import RefinerOutput, require_finite_output
 from lfsal.backends.checksums import verify_checksum
-from lfsal.metadata import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, ModelInfo
+from lfsal.metadata import INPUT_NAME, LOGITS_INPUT_NAME, METADATA_KEY, OUTPUT_NAME, ModelInfo
 
 
 class CoreMLBackend:
@@ -40,17 +40,16 @@ class CoreMLBackend:
         self._lock = threading.Lock()
 
     def run(self, pixels: UInt8Array) -> Probabilities:
-        """Run inference on one image.
-
-        Args:
-            pixels: An S x S x 3 RGB array, where S is `info.input_size`.
-
-        Returns:
-            S x S foreground probabilities.
-
-        Raises:
-            ModelError: The output contains NaN or infinity.
-        """
+        """Return the S x S probabilities for S x S x 3 `pixels`; see `Backend.run`."""
         with self._lock:
             outputs = self._model.predict({INPUT_NAME: Image.fromarray(pixels)})
         return require_finite_output(np.asarray(outputs[OUTPUT_NAME][0, 0], np.float32), self._path)
+
+    def refine(self, pixels: UInt8Array, logits: FloatArray) -> RefinerOutput:
+        """Run the refiner on S x S x 3 `pixels` and S/4 x S/4 float32 `logits`."""
+        inputs = {INPUT_NAME: Image.fromarray(pixels), LOGITS_INPUT_NAME: logits[None, None]}
+        with self._lock:
+            outputs = self._model.predict(inputs)
+        return RefinerOutput(
+            *(outputs[name].transpose(0, 2, 3, 1).squeeze() for name in RefinerOutput._fields)
+        )

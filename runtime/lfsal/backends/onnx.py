@@ -2,14 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
-from lfsal.array_types import Probabilities, UInt8Array
-from lfsal.backends import require_finite_output
+from lfsal.array_types import FloatArray, Probabilities, UInt8Array
+from lfsal.backends import RefinerOutput, require_finite_output
 from lfsal.backends.checksums import verify_checksum
 from lfsal.backends.fork_safety import register_thread_pool_owner
-from lfsal.metadata import INPUT_NAME, METADATA_KEY, ModelInfo
+from lfsal.metadata import INPUT_NAME, LOGITS_INPUT_NAME, METADATA_KEY, ModelInfo
 
 _LOG_SEVERITY_FATAL = 4
 
@@ -63,21 +64,23 @@ class OnnxBackend:
         self.info = ModelInfo.from_json(metadata.get(METADATA_KEY))
 
     def run(self, pixels: UInt8Array) -> Probabilities:
-        """Run inference on one image.
+        """Return the S x S probabilities for S x S x 3 `pixels`; see `Backend.run`."""
+        (output,) = self._run_session(None, pixels)
+        return require_finite_output(output[0, ..., 0], self._path)
 
-        Args:
-            pixels: An S x S x 3 RGB array, where S is `info.input_size`.
+    def refine(self, pixels: UInt8Array, logits: FloatArray) -> RefinerOutput:
+        """Run the refiner on S x S x 3 `pixels` and S/4 x S/4 float32 `logits`."""
+        outputs = self._run_session(
+            RefinerOutput._fields, pixels, **{LOGITS_INPUT_NAME: logits[None, ..., None]}
+        )
+        return RefinerOutput(*(output.squeeze() for output in outputs))
 
-        Returns:
-            S x S foreground probabilities.
-
-        Raises:
-            ModelError: The output contains NaN or infinity.
-        """
+    def _run_session(
+        self, output_names: tuple[str, ...] | None, pixels: UInt8Array, **inputs: FloatArray
+    ) -> list[Any]:
         if self._process_id != os.getpid():
             # A worker may have held a lock of the inherited thread pool at the time of the fork.
             self._session = create_session(self._absolute_path, threads=1)
             self._process_id = os.getpid()
-        batch = pixels[None].astype(self.info.input_type, copy=False)
-        outputs = self._session.run(None, {INPUT_NAME: batch})
-        return require_finite_output(outputs[0][0, ..., 0], self._path)
+        inputs[INPUT_NAME] = pixels[None].astype(self.info.input_type, copy=False)
+        return self._session.run(output_names, inputs)

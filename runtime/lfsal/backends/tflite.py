@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lfsal.array_types import Probabilities, UInt8Array
-from lfsal.backends import require_finite_output
+from lfsal.array_types import FloatArray, Probabilities, UInt8Array
+from lfsal.backends import RefinerOutput, require_finite_output
 from lfsal.backends.checksums import compare_checksums, compute_checksum
 from lfsal.backends.fork_safety import register_thread_pool_owner
-from lfsal.metadata import CHECKSUM_KEY, METADATA_KEY, ModelInfo
+from lfsal.metadata import CHECKSUM_KEY, INPUT_NAME, LOGITS_INPUT_NAME, METADATA_KEY, ModelInfo
 
 METADATA_FILE_NAME = f"{METADATA_KEY}.json"
 """The metadata's name in the ZIP archive of associated files that is appended to a TFLite model."""
@@ -69,6 +69,13 @@ class TfliteSession:
         scale, zero_point = self._output["quantization"]
         return (output.astype(np.float32) - zero_point) * scale if scale else output
 
+    def refine(self, pixels: UInt8Array, logits: FloatArray) -> RefinerOutput:
+        """Run the refiner on S x S x 3 `pixels` and S/4 x S/4 float32 `logits`."""
+        runner = self._interpreter.get_signature_runner()
+        batch = pixels[None].astype(runner.get_input_details()[INPUT_NAME]["dtype"], copy=False)
+        outputs = runner(**{INPUT_NAME: batch, LOGITS_INPUT_NAME: logits[None, ..., None]})
+        return RefinerOutput(*(outputs[name].squeeze() for name in RefinerOutput._fields))
+
 
 class TfliteBackend:
     """A `Backend` for `.tflite` files. A lock serializes calls to `run`."""
@@ -94,20 +101,15 @@ class TfliteBackend:
         self._lock = threading.Lock()
 
     def run(self, pixels: UInt8Array) -> Probabilities:
-        """Run inference on one image.
-
-        Args:
-            pixels: An S x S x 3 RGB array, where S is `info.input_size`.
-
-        Returns:
-            S x S foreground probabilities.
-
-        Raises:
-            ModelError: The output contains NaN or infinity.
-        """
+        """Return the S x S probabilities for S x S x 3 `pixels`; see `Backend.run`."""
         with self._lock:
             output = self._session.run(pixels)
         return require_finite_output(output, self._path)
+
+    def refine(self, pixels: UInt8Array, logits: FloatArray) -> RefinerOutput:
+        """Run the refiner on S x S x 3 `pixels` and S/4 x S/4 float32 `logits`."""
+        with self._lock:
+            return self._session.refine(pixels, logits)
 
 
 def read_verified_metadata(content: bytes) -> bytes | None:
