@@ -1,10 +1,14 @@
-"""Compare the boundary F-measure and the IoU of the mask and the matte.
+"""Score the edges of the mask and of the matte against reference mattes and masks.
 
-Usage: python benchmarks/scripts/evaluate_boundaries.py DUTS-TR DAVIS
+Usage: python benchmarks/scripts/evaluate_boundaries.py [--alphamatting DIR] [--gfm DIR]
+           [--davis DIR] [--split train] [--refiner FILE]
+
+Edge MAE is the mean absolute error of alpha within 1% of the image's diagonal from the reference's
+boundary, which is its 0.5 level.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -14,115 +18,111 @@ import lfsal
 from lfsal.arguments import JSON_ARGUMENT, argument, command
 from lfsal.array_types import UInt8Array
 from lfsal.image.decoding import DecodedImage
+from lfsal.model_registry import resolve_inference_model_path
+from lfsal.refiner import Refiner
 from lfsal_benchmarks.reporting.tables import print_rows
-from lfsal_training.config.data import RenderConfig
-from lfsal_training.data.loading import load_dataset, load_validation_samples, read_sample_mask
-from lfsal_training.data.splits import split_train_validation
 
-DISTANCE_TOLERANCE = 0.003
-"""Matching distance as a fraction of the image diagonal: 1.5 pixels at 400 x 300."""
-VALIDATION_SAMPLE_COUNT = 500
-DAVIS_FRAME_STRIDE = 10
+EDGE_WIDTH = 0.01
+DAVIS_FRAME_COUNT = 100
 
-type _Sample = tuple[Path, UInt8Array]
-"""An image's path and its ground truth."""
+type SamplePaths = tuple[Path, Path]
+"""The paths of an image and of its reference."""
 
 
-def compute_boundary_f_measure(mask: UInt8Array, ground_truth: UInt8Array) -> float:
-    """Compute the F-measure of boundary pixels that match within `DISTANCE_TOLERANCE`.
-
-    Args:
-        mask: The predicted H x W mask, thresholded at 127.
-        ground_truth: The H x W ground truth mask, thresholded at 127.
-
-    Returns:
-        A value in [0, 1]. It is 1 if neither mask has a boundary, and 0 if only one has.
-    """
-    predicted_boundary = _extract_boundary(mask)
-    true_boundary = _extract_boundary(ground_truth)
-    if not (predicted_boundary.any() and true_boundary.any()):
-        return float(predicted_boundary.any() == true_boundary.any())
-    max_distance = max(1.0, DISTANCE_TOLERANCE * float(np.hypot(*ground_truth.shape)))
-    precision = _compute_matched_fraction(predicted_boundary, true_boundary, max_distance)
-    recall = _compute_matched_fraction(true_boundary, predicted_boundary, max_distance)
-    return 2 * precision * recall / (precision + recall or 1)
+def read_reference(path: Path) -> UInt8Array:
+    """Return the 8-bit reference mask or matte in `path`."""
+    return np.asarray(DecodedImage(path).gray)
 
 
-def _extract_boundary(mask: UInt8Array) -> UInt8Array:
-    foreground = (mask > 127).astype(np.uint8)
-    return np.asarray(foreground - cv2.erode(foreground, np.ones((3, 3), np.uint8)), np.uint8)
-
-
-def _compute_matched_fraction(
-    boundary: UInt8Array, reference: UInt8Array, max_distance: float
-) -> float:
-    """Return the fraction of `boundary` pixels within `max_distance` of a `reference` pixel."""
-    distances = cv2.distanceTransform(1 - reference, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    return float((distances[boundary > 0] <= max_distance).mean())
-
-
-def _compute_iou(mask: UInt8Array, ground_truth: UInt8Array) -> float:
-    predicted, expected = mask > 127, ground_truth > 127
+def compute_iou(mask: UInt8Array, reference: UInt8Array) -> float:
+    """Return the intersection over union of two masks, thresholded at 127."""
+    predicted, expected = mask > 127, reference > 127
     union_area = np.count_nonzero(predicted | expected)
-    return float(np.count_nonzero(predicted & expected) / union_area) if union_area else 1.0
+    return np.count_nonzero(predicted & expected) / union_area if union_area else 1.0
 
 
-def _read_validation_samples(root: Path) -> Iterator[_Sample]:
-    samples = load_validation_samples(("image",), root, RenderConfig())
-    if not samples:
-        _, samples = split_train_validation(load_dataset(root, "train"), VALIDATION_SAMPLE_COUNT)
-    for sample in samples:
-        yield sample.files["image"], np.asarray(read_sample_mask(sample))
+def list_davis_frames(root: Path, resolution: str, split: str) -> list[SamplePaths]:
+    """Return the frames of a DAVIS 2016 split, by video and in temporal order."""
+    lines = (root / "ImageSets" / resolution / f"{split}.txt").read_text("utf-8").splitlines()
+    return [
+        (root / frame_name.lstrip("/"), root / mask_name.lstrip("/"))
+        for frame_name, mask_name in map(str.split, lines)
+    ]
 
 
-def _read_davis_samples(root: Path) -> Iterator[_Sample]:
-    lines = (root / "ImageSets" / "1080p" / "val.txt").read_text("utf-8").splitlines()
-    for line in lines[::DAVIS_FRAME_STRIDE]:
-        frame_path, mask_path = (root / name.lstrip("/") for name in line.split())
-        yield frame_path, np.asarray(DecodedImage(mask_path).gray)
+def select_evenly[T](items: Sequence[T], count: int) -> list[T]:
+    """Return `count` evenly spaced elements of `items`."""
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
+
+
+def _find_edge_pixels(reference: UInt8Array) -> np.ndarray:
+    foreground = (reference > 127).astype(np.uint8)
+    inside, outside = (
+        cv2.distanceTransform(side, cv2.DIST_L2, cv2.DIST_MASK_5)
+        for side in (foreground, 1 - foreground)
+    )
+    return np.maximum(inside, outside) <= EDGE_WIDTH * np.hypot(*reference.shape)
 
 
 def _score_outputs(
-    predictor: lfsal.Predictor, dataset_name: str, samples: Iterable[_Sample]
+    predictor: lfsal.Predictor, dataset_name: str, samples: Sequence[SamplePaths]
 ) -> Iterator[dict[str, object]]:
-    """Yield one row of mean scores for each output."""
+    """Yield one row of mean scores for each output. Empty references are left out."""
     scores = defaultdict(list)
-    for image_path, ground_truth in samples:
+    for image_path, reference_path in samples:
+        reference = read_reference(reference_path)
+        is_edge = _find_edge_pixels(reference)
+        if not is_edge.any():
+            continue
         result = predictor.predict(image_path)
-        outputs = {
-            "mask": result.mask,
-            # The first frame of a stream has neither smoothing nor a second pass.
-            "matte, no second pass": np.asarray(predictor.stream().predict(image_path).matte()),
-            "matte": np.asarray(result.matte()),
-        }
-        for name, mask in outputs.items():
-            scores[name].append(
-                (compute_boundary_f_measure(mask, ground_truth), _compute_iou(mask, ground_truth))
-            )
+        for name, alpha in {"mask": result.mask, "matte": np.asarray(result.matte())}.items():
+            edge_error = np.abs(alpha[is_edge].astype(int) - reference[is_edge]).mean() / 255
+            scores[name].append((edge_error, compute_iou(alpha, reference)))
     for name, values in scores.items():
-        boundary_f, iou = np.mean(values, axis=0)
+        edge_mae, iou = np.mean(values, axis=0)
         yield {
             "data": dataset_name,
             "images": len(values),
             "output": name,
-            "boundary_f": f"{boundary_f:.3f}",
+            "edge_mae": f"{edge_mae:.3f}",
             "iou": f"{iou:.3f}",
         }
 
 
 @command(
-    argument("data", type=Path, help="the training dataset, whose validation split is scored"),
-    argument("davis", type=Path, help="DAVIS 2016, whose 1080p validation videos are scored"),
+    argument("--alphamatting", type=Path, help="the parent of input_ and gt_training_lowres"),
+    argument("--gfm", type=Path, help="a directory of NAME.jpg and NAME.png from GFM's demo"),
+    argument("--davis", type=Path, help="the root directory of DAVIS 2016"),
+    argument("--split", choices=("train", "val", "trainval"), default="val", help="of DAVIS"),
     argument("--model", default="mobile", help="a pretrained model name or a model file"),
+    argument("--refiner", type=Path, help="a refiner file to use for boxes of every size"),
     JSON_ARGUMENT,
 )
-def main(data: Path, davis: Path, model: str, as_json: bool) -> None:
-    """Compare the boundary F-measure and the IoU of the mask and the matte."""
-    predictor = lfsal.load(model, threads=1)
-    rows = [
-        *_score_outputs(predictor, "DAVIS, 1080p", _read_davis_samples(davis)),
-        *_score_outputs(predictor, data.name, _read_validation_samples(data)),
-    ]
+def main(
+    alphamatting: Path | None,
+    gfm: Path | None,
+    davis: Path | None,
+    split: str,
+    model: str,
+    refiner: Path | None,
+    as_json: bool,
+) -> None:
+    """Score the edges of the mask and of the matte against reference mattes and masks."""
+    predictor = lfsal.Predictor(
+        resolve_inference_model_path(model), 1, refiner=refiner and Refiner(1, refiner, refiner)
+    )
+    datasets = {}
+    if alphamatting:
+        datasets["alphamatting.com"] = [
+            (path, alphamatting / "gt_training_lowres" / path.name)
+            for path in sorted(alphamatting.glob("input_training_lowres/*.png"))
+        ]
+    if gfm:
+        datasets["GFM animals"] = [(path, path.with_suffix(".png")) for path in gfm.glob("*.jpg")]
+    if davis:
+        frames = list_davis_frames(davis, "1080p", split)
+        datasets[f"DAVIS {split}"] = select_evenly(frames, DAVIS_FRAME_COUNT)
+    rows = [row for item in datasets.items() for row in _score_outputs(predictor, *item)]
     print_rows(rows, as_json)
 
 

@@ -16,3 +16,6 @@ FloatArray = NDArray[Any]
 
 Box = tuple[int, int, int, int]
 """Pixel coordinates `(left, top, right, bottom)`; `right` and `bottom` are exclusive."""
+
+Point = tuple[float, float]
+"""Pixel coordinates `(x, y)`."""

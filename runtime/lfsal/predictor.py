@@ -1,11 +1,15 @@
 """Model loading and single-image inference."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from lfsal.backends import Backend, open_backend
-from lfsal.image.decoding import DecodedImage, ImageSource
+from lfsal.array_types import Box, Point
+from lfsal.backends import Backend
+from lfsal.errors import ModelError
+from lfsal.image.decoding import ImageSource
 from lfsal.model_registry import DEFAULT_MODEL, ModelNameOrPath, resolve_inference_model_path
-from lfsal.parallel import get_cpu_count
+from lfsal.pipeline import Pipeline
+from lfsal.refiner import Refiner
 from lfsal.result import Result
 from lfsal.stream import Stream
 
@@ -20,7 +24,11 @@ class Predictor:
     """
 
     def __init__(
-        self, path: Path, threads: int | None = None, backend: Backend | None = None
+        self,
+        path: Path,
+        threads: int | None = None,
+        backend: Backend | None = None,
+        refiner: Refiner | None = None,
     ) -> None:
         """Load a model file.
 
@@ -30,18 +38,27 @@ class Predictor:
                 no output uses a second thread either.
             backend: A backend that has already loaded `path`. By default one is selected by the
                 suffix of `path`.
+            refiner: The matte refiner. The default is the bundled one.
 
         Raises:
             ValueError: `threads` is less than 1.
-            ModelError: The file is corrupt, unsupported, or has a newer format version.
+            ModelError: The file is corrupt or unsupported, has a newer format version, or is not
+                a saliency model.
             LfsalError: A dependency of the backend is not installed.
         """
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, got {threads}")
         self.path = path
-        self._thread_count = threads or get_cpu_count()
-        self.backend = backend or open_backend(path, threads)
+        self._pipeline = Pipeline(path, threads, refiner or Refiner(threads))
+        if backend:
+            self._pipeline.backend = backend
+        self.backend = self._pipeline.backend
         self.info = self.backend.info
+        if self.info.kind != "saliency":
+            raise ModelError(
+                f"{path}: a model of kind '{self.info.kind}' cannot find subjects; pass a saliency "
+                f"model such as '{DEFAULT_MODEL}', whose edges the bundled refiner then refines"
+            )
 
     def predict(self, photo: ImageSource) -> Result:
         """Predict the foreground of an image.
@@ -55,21 +72,32 @@ class Predictor:
         Raises:
             PhotoError: `photo` cannot be read or decoded, or exceeds 256 megapixels.
         """
-        input_size = self.info.input_size
-        image = DecodedImage(photo, input_size)
-        model_input = image.to_model_input(input_size)
-        probabilities = self.backend.run(model_input)
-        return Result(
-            image, model_input, probabilities, self.path, self.backend, self._thread_count
-        )
+        return Result(self._pipeline, self._pipeline.open_image(photo))
 
-    def stream(self) -> Stream:
+    def stream(
+        self,
+        *,
+        point: Point | Sequence[Point] | None = None,
+        box: Box | None = None,
+        largest: bool = False,
+    ) -> Stream:
         """Start predicting the consecutive frames of one camera or video.
 
+        With an argument, the stream follows only what `Result.select` finds with it in the first
+        frame of each scene.
+
+        Args:
+            point: The `(x, y)` of a pixel on the subject, or a sequence of such points.
+            box: The `(left, top, right, bottom)` of the subject.
+            largest: Follow the largest subject.
+
         Returns:
-            A stateful predictor that smooths masks over time.
+            A stateful predictor that follows the subjects and smooths their mask over time.
+
+        Raises:
+            ValueError: More than one argument is given.
         """
-        return Stream(self)
+        return Stream(self._pipeline, point, box, largest)
 
 
 def load(model: ModelNameOrPath = DEFAULT_MODEL, threads: int | None = None) -> Predictor:

@@ -1,37 +1,42 @@
 """The result of a prediction: the mask, and the images derived from it."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
-from lfsal.array_types import Box, Probabilities, UInt8Array
-from lfsal.backends import Backend
+from lfsal.array_types import Box, Point, Probabilities, UInt8Array
 from lfsal.image.backgrounds import Color, load_background, render_background
 from lfsal.image.color_modes import attach_alpha
 from lfsal.image.decoding import DecodedImage, ImageSource, crop_image
-from lfsal.parallel import run_concurrently
+from lfsal.parallel import get_cpu_count, run_concurrently
+from lfsal.pipeline import Pipeline
 from lfsal.postprocessing.background_blur import (
     DEFAULT_BLUR_RADIUS,
     blur_background,
-    compute_coverage,
     validate_blur_radius,
 )
 from lfsal.postprocessing.boxes import compute_union
+from lfsal.postprocessing.components import Component
 from lfsal.postprocessing.cropping import select_crop, trim_cutout, validate_framing
-from lfsal.postprocessing.mask_upsampling import (
-    find_mask_box,
-    has_foreground,
-    resize_rgb,
-    upsample_mask,
+from lfsal.postprocessing.mask_upsampling import find_mask_box, has_foreground, upsample_mask
+from lfsal.postprocessing.matte import (
+    Layer,
+    create_transparent_image,
+    find_subject_box,
+    paste_foreground,
+    render_matte,
 )
-from lfsal.postprocessing.matte import create_transparent_image, paste_foreground, render_matte
-from lfsal.postprocessing.second_pass import Region, predict_regions
+from lfsal.postprocessing.regions import Region, encode_probabilities
+from lfsal.postprocessing.second_pass import RegionPredictor, run_second_pass
+from lfsal.postprocessing.selection import (
+    parse_points,
+    select_box,
+    select_points,
+    validate_selection,
+)
 from lfsal.postprocessing.subjects import Subject, find_subjects
-from lfsal.postprocessing.tiling import Tiles, split_into_tiles
 
 _MIN_PARALLEL_PIXEL_COUNT = 4_000_000
 
@@ -44,41 +49,49 @@ class Result:
     Transparent input pixels are never foreground.
 
     Attributes:
-        probabilities: The model's S x S float32 output in [0, 1], where S is its input size.
         model: The path of the model file that made the prediction.
         size: The upright input's width and height.
     """
 
     def __init__(
         self,
-        image: DecodedImage,
-        model_input: UInt8Array,
-        probabilities: Probabilities,
-        model: Path,
-        backend: Backend | None = None,
-        thread_count: int = 1,
+        pipeline: Pipeline,
+        predictor: RegionPredictor,
+        region: Region | None = None,
+        is_final: bool = False,
+        is_frame: bool = False,
     ) -> None:
-        """Store the input and output of one inference call.
+        """Store a prediction.
 
         Args:
-            image: The input image.
-            model_input: The S x S x 3 array that was passed to the model.
-            probabilities: The model's S x S output.
-            model: The path of the model file.
-            backend: The model, for a second pass on each subject. None disables that pass.
-            thread_count: If this exceeds 1, two threads render the outputs of a large image.
+            pipeline: The models.
+            predictor: The input image.
+            region: The prediction. By default, the model runs on the whole image.
+            is_final: Whether the refiner takes `region` as it is, without a second pass.
+            is_frame: Whether the image is a frame of a stream.
         """
-        self._use_thread = thread_count > 1 and math.prod(image.size) >= _MIN_PARALLEL_PIXEL_COUNT
-        self._backend = backend
-        self._image = image
-        self._model_input = model_input
-        self.probabilities = probabilities
-        self.model = model
-        self.size = image.size
+        self._pipeline = pipeline
+        self._predictor = predictor
+        self._image = predictor.image
+        self._is_final = is_final
+        self._is_frame = is_frame
+        self.model = pipeline.path
+        self.size = self._image.size
+        is_large = math.prod(self.size) >= _MIN_PARALLEL_PIXEL_COUNT
+        self._use_thread = is_large and (pipeline.threads or get_cpu_count()) > 1
+        if region is None:
+            self._probabilities = predictor.predict_probabilities(predictor.image_box)
+            self._region = Region(predictor.image_box, encode_probabilities(self._probabilities))
+        else:
+            self._probabilities = region.compute_probabilities()
+            self._region = region
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A backend cannot be pickled, so the second pass runs first.
-        return {**self.__dict__, "_regions": self._regions, "_backend": None}
+    @cached_property
+    def probabilities(self) -> Probabilities:
+        """The S x S float32 probabilities of the whole image, where S is the model's input size."""
+        if self._region.box == self._predictor.image_box:
+            return self._probabilities.copy()
+        return self._region.resample(self._predictor.image_box).compute_probabilities()
 
     @cached_property
     def mask(self) -> UInt8Array:
@@ -93,14 +106,57 @@ class Result:
     @cached_property
     def subjects(self) -> list[Subject]:
         """The separate subjects, largest first, except those below 1% of the largest one's area."""
-        return find_subjects(self.probabilities, self.size, self._image.alpha)
+        return list(self._components_by_subject)
 
     @property
     def has_foreground(self) -> bool:
         """Whether a foreground was found. For an opaque input this does not compute `mask`."""
         if self._image.alpha:
             return self.box is not None
-        return has_foreground(self.probabilities)
+        return has_foreground(self._probabilities)
+
+    def select(
+        self,
+        *,
+        point: Point | Sequence[Point] | None = None,
+        box: Box | None = None,
+        subject: Subject | None = None,
+        largest: bool = False,
+    ) -> Result:
+        """Choose the foreground, with exactly one of the arguments.
+
+        Args:
+            point: The `(x, y)` of a pixel on the subject, or a sequence of such points. Where there
+                is no subject, the model runs again on tighter crops around the point.
+            box: A `(left, top, right, bottom)` on which the model runs again. Nothing outside it
+                is kept.
+            subject: An element of `subjects`.
+            largest: Choose the largest subject.
+
+        Returns:
+            A new result with only that foreground, which is empty if nothing is found.
+
+        Raises:
+            ValueError: There is not exactly one argument, a point or the box is outside the image,
+                the box is empty, or `subject` belongs to another result.
+        """
+        if sum(value is not None for value in (point, box, subject)) + largest != 1:
+            raise ValueError("pass exactly one of point, box, subject and largest")
+        points = parse_points(point)
+        validate_selection(points, box, self.size)
+        is_final = self._is_final
+        if box is not None:
+            region, is_final = select_box(self._predictor, box), True
+        elif points:
+            region, is_final = select_points(self._predictor, self._region, points), False
+        elif subject is None or subject in self._components_by_subject:
+            chosen = [subject] if subject else list(self._components_by_subject)[:1]
+            region = self._region.keep_components(
+                map(self._components_by_subject.__getitem__, chosen)
+            )
+        else:
+            raise ValueError(f"subject must be an element of this result's subjects, got {subject}")
+        return Result(self._pipeline, self._predictor, region, is_final, self._is_frame)
 
     def mask_image(self) -> Image.Image:
         """Get `mask` as an image.
@@ -111,12 +167,12 @@ class Result:
         return Image.fromarray(self._cached_mask).copy()
 
     def matte(self) -> Image.Image:
-        """Compute the alpha matte, from a second pass on each subject and the input's colors.
+        """Compute the alpha matte, which resolves hair, fur and thin parts that `mask` does not.
 
         Returns:
             A new image in mode `L`, equal to the alpha channel of `cutout()`.
         """
-        return render_matte(self._image, self._tiles)
+        return render_matte(self._image, self.layers)
 
     def cutout(
         self,
@@ -152,14 +208,19 @@ class Result:
         icc_profile = self._image.icc_profile
         is_trimmed = aspect is not None or margin is not None
         if background is not None and refine and not is_trimmed:
-            # Compositing tile by tile avoids a full-size RGBA image.
+            # Compositing directly avoids a full-size RGBA image.
             output = render_background(load_background(background), self.size, icc_profile)
-            paste_foreground(output, self._image, self._tiles, self._use_thread)
+            paste_foreground(output, self._image, self.layers, self._use_thread)
             return self._reset_metadata(output)
 
-        output = self._render_refined_cutout() if refine else self._render_unrefined_cutout()
+        if refine:
+            output = create_transparent_image(self.size)
+            paste_foreground(output, self._image, self.layers, self._use_thread)
+        else:
+            output = attach_alpha(self._image.rgb, Image.fromarray(self._cached_mask))
         if is_trimmed:
-            output = trim_cutout(output, aspect, margin or 0)
+            subject_box = find_subject_box(self.layers) if refine else self._compute_subject_box()
+            output = trim_cutout(output, subject_box, aspect, margin or 0)
         if background is not None:
             foreground = output
             output = render_background(load_background(background), foreground.size, icc_profile)
@@ -182,11 +243,8 @@ class Result:
             PhotoError: The input is HDR.
         """
         validate_blur_radius(radius)
-        with self._decode_concurrently():
-            coverage = compute_coverage(self._regions, self._image, len(self.probabilities))
-            background = blur_background(self._model_input, coverage, self.size, radius)
-            output = resize_rgb(background, self.size)
-        paste_foreground(output, self._image, self._tiles, self._use_thread)
+        output = self.render_blurred_background(radius).resize(self.size, Image.Resampling.BILINEAR)
+        paste_foreground(output, self._image, self.layers, self._use_thread)
         return self._reset_metadata(self._attach_input_alpha(output))
 
     def overlay(self, colour: Color = (255, 40, 90)) -> Image.Image:
@@ -223,11 +281,7 @@ class Result:
             PhotoError: The input is HDR.
         """
         validate_framing(aspect, margin)
-        if aspect is None and margin is None:
-            subject_box = self.box
-        else:
-            boxes = [subject.box for subject in self.subjects]
-            subject_box = compute_union(boxes) if boxes else None
+        subject_box = self.box if aspect is None and margin is None else self._compute_subject_box()
         box = select_crop(subject_box, self.probabilities, self.size, aspect, margin or 0)
         output = self._image.crop(box)
         if self._image.alpha:
@@ -235,20 +289,31 @@ class Result:
         return self._reset_metadata(output)
 
     @cached_property
-    def _regions(self) -> list[Region]:
-        run_model = self._backend.run if self._backend else None
-        return predict_regions(self._image, self._model_input, self.probabilities, run_model)
+    def layers(self) -> list[Layer]:
+        """The refiner's outputs. This is internal to lfsal."""
+        if not has_foreground(self._probabilities):
+            return []
+        with run_concurrently(self._image.decode_full_resolution, self._use_thread):
+            regions = [self._region]
+            if not self._is_final:
+                regions = run_second_pass(self._predictor, self._region)
+            return [
+                self._pipeline.refiner.refine_region(self._image, region, self._is_frame)
+                for region in regions
+                if region.components
+            ]
+
+    def render_blurred_background(self, radius: float) -> Image.Image:
+        """Return the background of `blur` at a low resolution. This is internal to lfsal."""
+        return blur_background(self._image, self._predictor.model_input, self.layers, radius)
 
     @cached_property
-    def _tiles(self) -> Tiles:
-        with self._decode_concurrently():
-            return split_into_tiles(self._regions)
+    def _components_by_subject(self) -> dict[Subject, Component]:
+        return find_subjects(self._region, self._probabilities, self.size, self._image.alpha)
 
-    def _decode_concurrently(self) -> AbstractContextManager[None]:
-        """Return a context during which a large JPEG is decoded at full resolution."""
-        if not has_foreground(self.probabilities):
-            return nullcontext()  # No tile reads the pixels.
-        return run_concurrently(self._image.decode_full_resolution, self._use_thread)
+    def _compute_subject_box(self) -> Box | None:
+        boxes = [subject.box for subject in self._components_by_subject]
+        return compute_union(boxes) if boxes else None
 
     @cached_property
     def _cached_mask(self) -> UInt8Array:
@@ -256,15 +321,7 @@ class Result:
         return self._compute_mask()
 
     def _compute_mask(self) -> UInt8Array:
-        return upsample_mask(self.probabilities, self.size, self._image.alpha)
-
-    def _render_refined_cutout(self) -> Image.Image:
-        output = create_transparent_image(self.size)
-        paste_foreground(output, self._image, self._tiles, self._use_thread)
-        return output
-
-    def _render_unrefined_cutout(self) -> Image.Image:
-        return attach_alpha(self._image.rgb, Image.fromarray(self._cached_mask))
+        return upsample_mask(self._probabilities, self.size, self._image.alpha, self._region.box)
 
     def _attach_input_alpha(self, output: Image.Image) -> Image.Image:
         if self._image.alpha:

@@ -1,31 +1,58 @@
-"""Prediction on consecutive frames, with temporal smoothing."""
+"""Prediction on consecutive frames, which follows the subjects and smooths their mask over time."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from lfsal.image.decoding import DecodedImage, ImageSource
-from lfsal.postprocessing.temporal_smoothing import TemporalSmoother
+from lfsal.array_types import Box, Point, UInt8Array
+from lfsal.image.decoding import ImageSource
+from lfsal.pipeline import Pipeline
+from lfsal.postprocessing.boxes import compute_union, pad_box
+from lfsal.postprocessing.regions import Region, combine_regions
+from lfsal.postprocessing.second_pass import RegionPredictor, predict_until_contained
+from lfsal.postprocessing.selection import (
+    parse_points,
+    select_box,
+    select_points,
+    validate_selection,
+)
+from lfsal.postprocessing.temporal_smoothing import compare_frames, smooth_region
 from lfsal.result import Result
 
-if TYPE_CHECKING:
-    from lfsal.predictor import Predictor
+FOLLOW_MARGIN = 0.2
+"""The context around the previous frame's subjects, as a fraction of their box's longer side."""
+DETECTION_INTERVAL = 8
+"""The number of frames between two inferences on the whole frame."""
+DETECTION_COUNT = 3
+"""A new object joins the subjects when this many consecutive such inferences have found it."""
 
 
 class Stream:
     """A stateful predictor for the frames of one camera or video, returned by `Predictor.stream`.
 
-    Each mask is blended with those of earlier frames to reduce flicker. The smoothing restarts at
-    a scene cut and when the frame size changes. A stream is not thread-safe, but any number of
-    streams can share one predictor.
+    The model runs on the box that the subjects had in the previous frame, and each mask is blended
+    with the earlier ones. The stream restarts at a scene cut and when the frame size changes. It is
+    not thread-safe, but any number of streams can share one predictor.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        """Create a stream with no previous frame.
-
-        Args:
-            predictor: The model to run on each frame.
-        """
-        self._predictor = predictor
-        self._smoother = TemporalSmoother()
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        point: Point | Sequence[Point] | None = None,
+        box: Box | None = None,
+        largest: bool = False,
+    ) -> None:
+        """Create a stream with no previous frame. `Predictor.stream` describes the arguments."""
+        selection_count = (point is not None) + (box is not None) + largest
+        if selection_count > 1:
+            raise ValueError("pass at most one of point, box and largest")
+        self._pipeline = pipeline
+        self._points = parse_points(point)
+        self._box = box
+        self._largest = largest
+        self._has_selection = selection_count > 0
+        self._previous_frame: tuple[Box, UInt8Array] | None = None
+        self._previous: Region | None = None
+        self._detections: list[Region] = []
+        self._frame_count = 0
 
     def predict(self, frame: ImageSource) -> Result:
         """Predict the foreground of the next frame.
@@ -35,20 +62,69 @@ class Stream:
                 buffer may be reused after the call.
 
         Returns:
-            The smoothed prediction. None of its outputs runs the model again.
+            The prediction. Its outputs can be computed later, and on another thread.
 
         Raises:
             PhotoError: `frame` cannot be read or decoded, or exceeds 256 megapixels. The stream's
                 state is unchanged.
+            ValueError: The stream's point or box is outside `frame`.
         """
-        input_size = self._predictor.info.input_size
-        image = DecodedImage(frame, input_size)
-        model_input = image.to_model_input(input_size)
-        probabilities = self._smoother.smooth_probabilities(
-            self._predictor.backend.run(model_input), model_input, image.size
-        )
-        return Result(image, model_input, probabilities, self._predictor.path)
+        predictor = self._pipeline.open_image(frame)
+        validate_selection(self._points, self._box, predictor.image.size)
+        region = self._continue_scene(predictor) or self._start_scene(predictor)
+        self._previous_frame = predictor.image_box, predictor.model_input
+        if region.components:
+            self._previous = region
+        return Result(self._pipeline, predictor, region, is_final=True, is_frame=True)
 
     def reset(self) -> None:
         """Discard the earlier frames, for example after seeking or switching cameras."""
-        self._smoother.reset()
+        self._previous = None
+
+    def _start_scene(self, predictor: RegionPredictor) -> Region:
+        self._previous, self._detections, self._frame_count = None, [], 0
+        if self._box is not None:
+            return select_box(predictor, self._box)
+        region = predictor.predict_region(predictor.image_box)
+        if self._points:
+            region = select_points(predictor, region, self._points)
+        elif self._largest:
+            region = region.keep_components(region.components[:1])
+        return _follow_subjects(predictor, region) if region.components else region
+
+    def _continue_scene(self, predictor: RegionPredictor) -> Region | None:
+        """Return the smoothed prediction, or None if the stream has to start again."""
+        if not self._previous or not self._previous_frame:
+            return None
+        previous_box, previous_input = self._previous_frame
+        distances = compare_frames(predictor.model_input, previous_input)
+        if distances is None or previous_box != predictor.image_box:
+            return None
+        reference = self._previous
+        self._frame_count += 1
+        if not self._has_selection and self._frame_count % DETECTION_INTERVAL == 0:
+            reference = self._add_persistent_objects(predictor, reference)
+        region = _follow_subjects(predictor, reference)
+        if region.components:
+            return smooth_region(region, reference, Region(predictor.image_box, distances))
+        # A selected subject is not replaced by another: it is searched where it was last seen.
+        return region if self._has_selection else None
+
+    def _add_persistent_objects(self, predictor: RegionPredictor, subjects: Region) -> Region:
+        # Element k has the objects that the last k + 1 inferences on the whole frame all found.
+        detection = predictor.predict_region(predictor.image_box)
+        self._detections = [detection, *map(detection.keep_overlapping, self._detections)]
+        if len(self._detections) < DETECTION_COUNT:
+            return subjects
+        return combine_regions([subjects, self._detections.pop()])
+
+
+def _follow_subjects(predictor: RegionPredictor, reference: Region) -> Region:
+    """Predict one box around the foreground of `reference`, and keep what overlaps that."""
+    boxes = reference.compute_component_boxes() or [predictor.image_box]
+    (region,) = predict_until_contained(
+        [pad_box(compute_union(boxes), FOLLOW_MARGIN)],
+        lambda box: predictor.predict_region(box).keep_overlapping(reference),
+        predictor.image.size,
+    )
+    return region

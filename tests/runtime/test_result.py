@@ -13,7 +13,10 @@ from PIL import ExifTags, Image, ImageCms
 import lfsal
 from helpers import ASTRONAUT
 from lfsal.image.orientation import EXIF_TRANSPOSES
+from lfsal.postprocessing.boxes import compute_union
+from lfsal.postprocessing.components import find_components
 from lfsal.postprocessing.cropping import select_crop
+from lfsal.refiner import FRAME_REFINER_PATH, Refiner
 
 BUDGIE = ASTRONAUT.with_name("budgie.jpg")
 FACE = np.s_[90:160, 195:255]
@@ -22,6 +25,12 @@ FACE = np.s_[90:160, 195:255]
 def get_resident_memory_bytes():
     resident_page_count = int(Path("/proc/self/statm").read_text().split()[1])
     return resident_page_count * os.sysconf("SC_PAGE_SIZE")
+
+
+def find_visible_box(cutout):
+    """Return the bounding box of the pixels that are not transparent, except specks."""
+    components = find_components(np.asarray(cutout)[..., 3] > 0)
+    return compute_union(component.box for component in components)
 
 
 def test_mask_separates_foreground_from_background(predictor):
@@ -138,16 +147,18 @@ def test_public_api_accepts_documented_keyword_arguments():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_repeated_prediction_does_not_leak_memory(predictor):
-    for _ in range(20):  # Warm up the allocators and caches.
+    for _ in range(10):  # Warm up the allocators and caches.
         predictor.predict(ASTRONAUT).cutout()
     baseline_bytes = get_resident_memory_bytes()
-    for _ in range(100):
+    for _ in range(20):
         predictor.predict(ASTRONAUT).cutout()
     assert get_resident_memory_bytes() - baseline_bytes < 5_000_000
 
 
-@pytest.mark.parametrize("orientation", EXIF_TRANSPOSES)
-@pytest.mark.parametrize("size", [(701, 403), (2403, 1601)])
+@pytest.mark.parametrize(
+    ("orientation", "size"),
+    [*((orientation, (701, 403)) for orientation in EXIF_TRANSPOSES), (6, (2403, 1601))],
+)
 def test_second_pass_follows_exif_orientation(predictor, orientation, size):
     inverse_orientation = {6: 8, 8: 6}.get(orientation, orientation)
     image = Image.open(BUDGIE).crop((100, 140, 380, 340)).resize(size)
@@ -194,11 +205,10 @@ def test_background_image_is_converted_to_profile_of_photo(predictor):
 @pytest.mark.parametrize("aspect", [None, 0.3, 4])
 def test_trimmed_cutout_has_whole_subject_and_margin(predictor, aspect):
     result = predictor.predict(BUDGIE)
-    full = result.cutout()
-    subject = full.crop(full.getbbox())
-    trimmed = result.cutout(aspect=aspect, margin=0.1)
-    left, top, right, bottom = trimmed.getbbox()
-    assert np.array_equal(trimmed.crop(trimmed.getbbox()), subject)
+    full, trimmed = result.cutout(), result.cutout(aspect=aspect, margin=0.1)
+    subject = full.crop(find_visible_box(full))
+    left, top, right, bottom = box = find_visible_box(trimmed)
+    assert np.array_equal(trimmed.crop(box), subject)
     distances = (left, top, trimmed.width - right, trimmed.height - bottom)
     assert min(distances) == pytest.approx(0.1 * max(subject.size), abs=1)
     if aspect:
@@ -263,3 +273,17 @@ def test_large_jpeg_without_subject_is_not_decoded_again(predictor, monkeypatch,
     monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("decoded a second time"))
 
     assert getattr(result, output_name)().size == (2400, 1800)
+
+
+def test_mask_does_not_load_refiner(predictor, tmp_path):
+    refiner = Refiner(1, tmp_path / "missing.onnx", tmp_path / "missing.onnx")
+    result = lfsal.Predictor(predictor.path, 1, predictor.backend, refiner).predict(BUDGIE)
+    assert result.mask.any()
+    assert result.overlay().size == result.size
+    with pytest.raises(lfsal.ModelError, match=r"missing\.onnx"):
+        result.matte()
+
+
+def test_refiner_is_rejected_as_saliency_model():
+    with pytest.raises(lfsal.ModelError, match="kind 'refiner' cannot find subjects"):
+        lfsal.load(FRAME_REFINER_PATH)

@@ -1,15 +1,15 @@
-"""Temporal smoothing, and `Stream`."""
-
-import json
+"""`Stream`: following and temporal smoothing."""
 
 import numpy as np
 import pytest
 from PIL import Image
+from record_matte_vectors import FakeModel, create_fake_predictor, create_scene, draw_scene
 
-from helpers import ASTRONAUT, ROOT, make_ellipse_sample
+from helpers import ASTRONAUT, make_ellipse_sample
 from lfsal import PhotoError
-from lfsal.postprocessing.temporal_smoothing import TemporalSmoother
-from lfsal.stream import Stream
+from lfsal.stream import DETECTION_COUNT, DETECTION_INTERVAL
+
+SUBJECT_BOX, OTHER_BOX = (40, 100, 140, 260), (450, 280, 540, 360)
 
 
 def create_noisy_frames(count):
@@ -18,43 +18,66 @@ def create_noisy_frames(count):
     return (image + noise).clip(0, 255).astype(np.uint8)
 
 
-def test_smoother_matches_shared_test_vectors():
-    vectors = json.loads((ROOT / "tests/vectors/temporal_smoothing.json").read_text())
-    shape = (vectors["size"], vectors["size"])
-    smoother = TemporalSmoother()
-    for frame in vectors["frames"]:
-        if frame["reset"]:
-            smoother.reset()
-        probabilities = np.float32(frame["probabilities"]).reshape(shape)
-        model_input = np.uint8(frame["rgb"]).reshape(*shape, 3)
-        actual = smoother.smooth_probabilities(probabilities, model_input, frame["frame_size"])
-        assert actual.dtype == np.float32
-        assert actual.ravel() == pytest.approx(frame["expected"], abs=vectors["tolerance"])
-        assert np.array_equal(actual, probabilities) == frame["restarts"], frame["name"]
+def predict_boxes(stream, *boxes):
+    """Return the boxes of the subjects in a frame that shows `boxes`, rounded to tens."""
+    subjects = stream.predict(draw_scene(create_scene(boxes))).subjects
+    return [tuple(round(value, -1) for value in subject.box) for subject in subjects]
 
 
 def test_stream_reduces_flicker_caused_by_sensor_noise(predictor):
     frames = create_noisy_frames(8)
-    stream = Stream(predictor)
+    stream = predictor.stream()
     plain = np.float32([predictor.predict(frame).mask for frame in frames])
     smoothed = np.float32([stream.predict(frame).mask for frame in frames])
     assert np.abs(np.diff(smoothed, axis=0)).mean() < 0.6 * np.abs(np.diff(plain, axis=0)).mean()
 
 
-def test_repeated_frame_gives_the_single_image_prediction(predictor):
-    (frame,) = create_noisy_frames(1)
-    expected = predictor.predict(frame).probabilities
-    stream = Stream(predictor)
-    for _ in range(3):
-        result = stream.predict(frame)
-        assert np.array_equal(result.probabilities, expected)
-        result.probabilities[:] = 0  # The stream's state must not alias a result.
+def test_moving_subject_is_followed_with_one_inference_per_frame():
+    model = FakeModel()
+    stream = create_fake_predictor(model).stream()
+    for offset in range(0, 320, 20):
+        box = (40 + offset, 100, 140 + offset, 260)
+        assert predict_boxes(stream, box) == [box]
+    assert model.inference_count == 16 + 1 + 15 // DETECTION_INTERVAL
+
+
+def test_new_object_joins_only_after_it_has_persisted():
+    stream = create_fake_predictor().stream()
+    predict_boxes(stream, SUBJECT_BOX)
+    for _ in range(DETECTION_COUNT * DETECTION_INTERVAL - 1):
+        assert predict_boxes(stream, SUBJECT_BOX, OTHER_BOX) == [SUBJECT_BOX]
+    for _ in range(2):
+        assert predict_boxes(stream, SUBJECT_BOX, OTHER_BOX) == [SUBJECT_BOX, OTHER_BOX]
+
+
+def test_lost_subject_is_replaced_at_once():
+    stream = create_fake_predictor().stream()
+    predict_boxes(stream, SUBJECT_BOX)
+    assert predict_boxes(stream, OTHER_BOX) == [OTHER_BOX]
+
+
+@pytest.mark.parametrize(
+    "selection", [{"largest": True}, {"point": (90, 180)}, {"box": (30, 90, 150, 270)}]
+)
+def test_selection_is_kept_while_subject_is_hidden(selection):
+    stream = create_fake_predictor().stream(**selection)
+    for _ in range(DETECTION_COUNT * DETECTION_INTERVAL + 1):
+        assert predict_boxes(stream, SUBJECT_BOX, OTHER_BOX) == [SUBJECT_BOX]
+    assert predict_boxes(stream, OTHER_BOX) == []
+    assert predict_boxes(stream, SUBJECT_BOX, OTHER_BOX) == [SUBJECT_BOX]
+
+
+def test_invalid_selection_is_rejected(predictor):
+    with pytest.raises(ValueError, match="at most one"):
+        predictor.stream(point=(1, 1), largest=True)
+    with pytest.raises(ValueError, match="outside the 512x512 image"):
+        predictor.stream(point=(600, 1)).predict(ASTRONAUT)
 
 
 @pytest.mark.parametrize("event", ["none", "reset", "scene cut", "size change"])
-def test_smoothing_restarts_only_after_an_event(predictor, event):
+def test_stream_restarts_only_after_an_event(predictor, event):
     first, second = create_noisy_frames(2)
-    stream = Stream(predictor)
+    stream = predictor.stream()
     stream.predict(first)
     if event == "reset":
         stream.reset()
@@ -62,15 +85,14 @@ def test_smoothing_restarts_only_after_an_event(predictor, event):
         second, _ = make_ellipse_sample(0, (200, 160))
     elif event == "size change":
         second = second[1:]
-    actual = stream.predict(second).probabilities
-    assert np.array_equal(actual, predictor.predict(second).probabilities) == (event != "none")
+    expected = predictor.stream().predict(second).probabilities
+    assert np.array_equal(stream.predict(second).probabilities, expected) == (event != "none")
 
 
-def test_invalid_frame_leaves_the_state_unchanged(predictor):
+def test_invalid_frame_or_modified_result_leaves_the_state_unchanged(predictor):
     first, second = create_noisy_frames(2)
-    stream = Stream(predictor)
-    reference_stream = Stream(predictor)
-    stream.predict(first)
+    stream, reference_stream = predictor.stream(), predictor.stream()
+    stream.predict(first).probabilities[:] = 0
     reference_stream.predict(first)
     with pytest.raises(PhotoError, match="shape"):
         stream.predict(first[..., 0])

@@ -1,4 +1,4 @@
-"""The blurred background of a portrait blur, computed at the model's resolution.
+"""The blurred background of a portrait blur, computed on a thumbnail.
 
 Foreground pixels get no weight, so their color does not spread into a halo. Colors are averaged as
 squares, which approximates linear light and keeps highlights bright, as a lens does.
@@ -7,20 +7,27 @@ squares, which approximates linear light and keeps highlights bright, as a lens 
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-from lfsal.array_types import Probabilities, UInt8Array
+from lfsal.array_types import UInt8Array
 from lfsal.image.decoding import DecodedImage
 from lfsal.image.resize import resize_image
-from lfsal.postprocessing.boxes import get_box_size, scale_box
-from lfsal.postprocessing.interpolation import compute_weighted_means
-from lfsal.postprocessing.second_pass import Region
+from lfsal.postprocessing.matte import Layer
+from lfsal.postprocessing.regions import dilate
 
 DEFAULT_BLUR_RADIUS = 0.012
 """The Gaussian's standard deviation, as a fraction of the image's longer side."""
 MIN_BLUR_RADIUS = 0.004
 """One pixel of a 256-pixel model input, which cannot represent a weaker blur."""
 MAX_BLUR_RADIUS = 0.1
+BLUR_SIGMA = 2
+"""The standard deviation in thumbnail pixels. The radius determines the thumbnail's size."""
+
+_KERNEL_RADIUS = 3 * BLUR_SIGMA
+_KERNEL = np.exp(
+    -0.5 * (np.arange(-_KERNEL_RADIUS, _KERNEL_RADIUS + 1, dtype=np.float32) / BLUR_SIGMA) ** 2
+)
 
 
 def validate_blur_radius(radius: float) -> None:
@@ -32,56 +39,38 @@ def validate_blur_radius(radius: float) -> None:
         )
 
 
-def compute_coverage(regions: Iterable[Region], image: DecodedImage, size: int) -> Probabilities:
-    """Combine the predictions of regions into one map of the whole image.
-
-    Args:
-        regions: The predictions for disjoint boxes of the image.
-        image: The input image.
-        size: The side length of the output.
-
-    Returns:
-        `size` x `size` probabilities that a pixel is foreground or transparent.
-    """
-    coverage = Image.new("F", (size, size))
-    for region in regions:
-        box = scale_box(region.box, image.size, coverage.size)
-        probabilities = Image.fromarray(1 / (1 + np.exp(-region.logits)))
-        coverage.paste(probabilities.resize(get_box_size(box), Image.Resampling.BILINEAR), box)
-    if image.alpha is None:
-        return np.asarray(coverage)
-    transparency = 1 - resize_image(image.alpha, size) / 255
-    return np.maximum(np.asarray(coverage), transparency, dtype=np.float32)
-
-
 def blur_background(
-    pixels: UInt8Array,
-    coverage: Probabilities,
-    image_size: tuple[int, int],
-    radius: float = DEFAULT_BLUR_RADIUS,
-) -> UInt8Array:
-    """Blur the background pixels of the model input.
+    image: DecodedImage, pixels: UInt8Array, layers: Iterable[Layer], radius: float
+) -> Image.Image:
+    """Blur the pixels that are neither foreground nor transparent.
 
     Args:
-        pixels: The S x S x 3 model input.
-        coverage: The S x S foreground probabilities.
-        image_size: The image's width and height, which make the blur circular in the image.
+        image: The input image.
+        pixels: The whole image as a model input.
+        layers: The foreground.
         radius: The standard deviation, as a fraction of the image's longer side.
 
     Returns:
-        An S x S x 3 array, to be stretched over the image.
+        A small RGB image, to be stretched over the input.
     """
-    # Dilate by one pixel, as the pixels next to the foreground contain some of its color.
-    padded = np.pad(coverage, 1, mode="edge")
-    padded = np.maximum(np.maximum(padded[:-2], padded[2:]), padded[1:-1])
-    dilated = np.maximum(np.maximum(padded[:, :-2], padded[:, 2:]), padded[:, 1:-1])
-    weights = np.square(np.square(1 - dilated)) + 1e-6
-    width, height = image_size
-    sigma = radius * max(image_size)
-    means = compute_weighted_means(
-        np.square(pixels, dtype=np.float32),
-        weights,
-        len(pixels),
-        (sigma / width, sigma / height),
-    )
-    return (np.sqrt(means) + 0.5).astype(np.uint8).transpose(1, 2, 0)
+    scale = BLUR_SIGMA / (radius * max(image.size))
+    width, height = (max(1, int(length * scale + 0.5)) for length in image.size)
+    coverage = np.zeros((height, width), np.uint8)
+    if image.alpha:
+        coverage += 255 - resize_image(image.alpha, (width, height))
+    for layer in layers:
+        edges = np.multiply(layer.box, (width, height) * 2) / (image.size * 2)
+        left, top = np.floor(edges[:2]).astype(int).tolist()
+        right, bottom = np.ceil(edges[2:]).astype(int).tolist()
+        target = coverage[top:bottom, left:right]
+        np.maximum(target, resize_image(layer.alpha, (right - left, bottom - top)), out=target)
+    # The dilation excludes the pixels next to the foreground, which contain some of its color.
+    weights = np.square(np.square(1 - dilate(coverage, 1) / np.float32(255))) + 1e-6
+    colors = resize_image(Image.fromarray(pixels), (width, height)).transpose(2, 0, 1)
+    sums = np.stack([*(np.square(colors, dtype=np.float32) * weights), weights])
+    for _ in range(2):
+        padded = np.pad(sums, [(0, 0), (_KERNEL_RADIUS, _KERNEL_RADIUS), (0, 0)])
+        sums = np.einsum("cyxk,k->cyx", sliding_window_view(padded, len(_KERNEL), 1), _KERNEL)
+        sums = sums.swapaxes(1, 2).copy()
+    means = (np.sqrt(sums[:3] / sums[3]) + 0.5).astype(np.uint8)
+    return Image.fromarray(means.transpose(1, 2, 0))

@@ -23,10 +23,18 @@ def boxes_overlap(first: Box, second: Box) -> bool:
     return all(first[axis] < second[axis + 2] and second[axis] < first[axis + 2] for axis in (0, 1))
 
 
-def scale_box(box: Box, source_size: tuple[int, int], target_size: tuple[int, int]) -> Box:
-    """Return `box` in the coordinates of a resized image, rounded outwards."""
+def offset_box(box: Box, x_offset: int, y_offset: int) -> Box:
+    """Return `box` translated by the offsets."""
+    left, top, right, bottom = box
+    return left + x_offset, top + y_offset, right + x_offset, bottom + y_offset
+
+
+def scale_box(box: Box, source_size: int, target_box: Box) -> Box:
+    """Return `box` of a square that is stretched over `target_box`, rounded outwards."""
+    target_size = get_box_size(target_box)
     left, top, right, bottom = (
-        value * target_size[index % 2] / source_size[index % 2] for index, value in enumerate(box)
+        target_box[index % 2] + value * target_size[index % 2] / source_size
+        for index, value in enumerate(box)
     )
     return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
 

@@ -1,53 +1,49 @@
-"""Connected components of the model output."""
+"""Connected components of a binary mask."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lfsal.array_types import Box, Probabilities
-from lfsal.postprocessing.mask_upsampling import FOREGROUND_THRESHOLD
+from lfsal.array_types import Box
 
 MIN_RELATIVE_AREA = 0.01
 """A component with less than this fraction of the largest component's area is dropped."""
 
 
 class Component(NamedTuple):
-    """An 8-connected set of foreground pixels of the model output.
+    """An 8-connected set of foreground pixels.
 
     Attributes:
-        box: The bounding box, in pixels of the model output.
-        runs: An N x 3 array of horizontal runs: row, first column, and last column plus 1.
+        box: The bounding box, in pixels of `mask`.
+        mask: Whether each pixel belongs to the component.
     """
 
     box: Box
-    runs: NDArray[np.intp]
+    mask: NDArray[np.bool_]
 
 
-def find_components(probabilities: Probabilities) -> list[Component]:
-    """Find the connected components of the foreground, except very small ones.
-
-    Args:
-        probabilities: The 2-D model output.
-
-    Returns:
-        The components that reach `MIN_RELATIVE_AREA`, by decreasing area.
-    """
-    is_foreground = probabilities >= FOREGROUND_THRESHOLD
-    rows, columns = np.nonzero(np.diff(is_foreground, axis=1, prepend=False, append=False))
-    runs = np.stack([rows[::2], columns[::2], columns[1::2]], axis=1)
-    if not len(runs):
+def find_components(is_foreground: NDArray[np.bool_]) -> list[Component]:
+    """Return the components of a 2-D mask that reach `MIN_RELATIVE_AREA`, by decreasing area."""
+    changes = np.flatnonzero(np.diff(is_foreground, axis=1, prepend=False, append=False))
+    if not len(changes):
         return []
-    labels = _label_runs(runs, probabilities.shape[1])
-    areas = np.bincount(labels, weights=runs[:, 2] - runs[:, 1])
+    rows, columns = np.divmod(changes, is_foreground.shape[1] + 1)
+    # Each horizontal run is its row, its first column, and its last column plus 1.
+    runs = np.stack([rows[::2], columns[::2], columns[1::2]], axis=1)
+    run_lengths = runs[:, 2] - runs[:, 1]
+    labels = _label_runs(runs, is_foreground.shape[1])
+    areas = np.bincount(labels, weights=run_lengths)
     components = []
     for label in np.argsort(-areas, kind="stable"):
         if areas[label] < MIN_RELATIVE_AREA * areas.max():
             break
-        component_runs = runs[labels == label]
-        top, left, _ = component_runs.min(axis=0).tolist()
-        last_row, _, right = component_runs.max(axis=0).tolist()
-        components.append(Component((left, top, right, last_row + 1), component_runs))
+        is_member = labels == label
+        top, left, _ = runs[is_member].min(axis=0).tolist()
+        last_row, _, right = runs[is_member].max(axis=0).tolist()
+        mask = np.zeros_like(is_foreground)
+        mask[is_foreground] = is_member.repeat(run_lengths)
+        components.append(Component((left, top, right, last_row + 1), mask))
     return components
 
 

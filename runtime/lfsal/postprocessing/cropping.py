@@ -8,7 +8,7 @@ from PIL import Image
 from lfsal.array_types import Box, Probabilities
 from lfsal.errors import PhotoError
 from lfsal.image.decoding import MAX_PIXELS, crop_image
-from lfsal.postprocessing.boxes import clip_box, get_box_size, pad_box
+from lfsal.postprocessing.boxes import clip_box, get_box_size, offset_box, pad_box
 
 MAX_ASPECT = 20
 """The largest accepted ratio of the longer side to the shorter side."""
@@ -53,13 +53,16 @@ def frame_box(subject_box: Box, aspect: float | None, margin: float) -> Box:
     return left, top, left + width, top + height
 
 
-def trim_cutout(cutout: Image.Image, aspect: float | None, margin: float) -> Image.Image:
-    """Crop a cutout to its visible pixels, and pad it with transparency.
+def trim_cutout(
+    cutout: Image.Image, subject_box: Box | None, aspect: float | None, margin: float
+) -> Image.Image:
+    """Crop a cutout around its subjects, and pad it with transparency.
 
     Args:
-        cutout: An image in mode `RGBA`. If it is transparent, its whole area is the subject.
+        cutout: An image in mode `RGBA`.
+        subject_box: A box outside which only specks are visible, or None for the whole image.
         aspect: The output's width divided by its height, or None for any.
-        margin: The minimum distance from the subject, as a fraction of its longer side.
+        margin: The minimum distance from the subjects, as a fraction of their longer side.
 
     Returns:
         A new image in mode `RGBA`.
@@ -67,7 +70,10 @@ def trim_cutout(cutout: Image.Image, aspect: float | None, margin: float) -> Ima
     Raises:
         PhotoError: The output would exceed `MAX_PIXELS`.
     """
-    box = frame_box(cutout.getbbox() or (0, 0, *cutout.size), aspect, margin)
+    box = subject_box or (0, 0, *cutout.size)
+    if visible_box := crop_image(cutout.getchannel("A"), box).getbbox():
+        box = offset_box(visible_box, *box[:2])
+    box = frame_box(box, aspect, margin)
     width, height = get_box_size(box)
     if width * height > MAX_PIXELS:
         raise PhotoError(

@@ -1,34 +1,57 @@
-"""Full-resolution rendering of tiles: the alpha matte, and the foreground on a canvas."""
+"""Full-resolution rendering of the refiner's outputs: the matte, and the foreground on a canvas."""
+
+from collections.abc import Iterable
+from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageChops
 
-from lfsal.array_types import Box, FloatArray
-from lfsal.image.color_modes import attach_alpha
+from lfsal.array_types import Box
 from lfsal.image.decoding import DecodedImage
 from lfsal.parallel import run_concurrently
-from lfsal.postprocessing.edge_refinement import compute_alpha, compute_score, estimate_foreground
-from lfsal.postprocessing.interpolation import multiply_rows
-from lfsal.postprocessing.tiling import BoundaryTile, Tiles
+from lfsal.postprocessing.boxes import compute_union, scale_box
+from lfsal.postprocessing.components import find_components
+from lfsal.postprocessing.spans import Span, find_spans
+
+_IS_VISIBLE_TABLE = bytes([0] + [255] * 255)
 
 
-def render_matte(image: DecodedImage, tiles: Tiles) -> Image.Image:
-    """Compute the alpha matte.
+class Layer(NamedTuple):
+    """The refiner's outputs for one box, each to be stretched over it. Boxes are disjoint.
 
-    Args:
-        image: The input image.
-        tiles: The prediction for `image`.
-
-    Returns:
-        An image in mode `L` with the size of `image`, multiplied by the input's own alpha.
+    Attributes:
+        box: The box, in image pixels.
+        alpha: The opacity, in mode `L`.
+        foreground: The subject's own color near its edges, in mode `RGB`.
+        foreground_weight: The weight with which `foreground` replaces the input, in mode `L`.
     """
-    matte = Image.new("L", image.size, None)
-    for box in tiles.opaque_boxes:
-        matte.paste(255, box)
-    for tile in tiles.boundary_tiles:
-        score = compute_score(_read_channels(image, tile.box), multiply_rows(*tile.color_model))
-        matte.paste(Image.fromarray(compute_alpha(multiply_rows(*tile.logits), score)), tile.box)
+
+    box: Box
+    alpha: Image.Image
+    foreground: Image.Image
+    foreground_weight: Image.Image
+
+
+def render_matte(image: DecodedImage, layers: Iterable[Layer]) -> Image.Image:
+    """Return the alpha of `layers` in mode `L`, multiplied by the alpha channel of `image`."""
+    matte = Image.new("L", image.size)
+    for layer in layers:
+        for span in find_spans(np.asarray(layer.alpha), layer.box):
+            matte.paste(255 if span.is_opaque else span.resize_image(layer.alpha), span.box)
     return ImageChops.multiply(matte, image.alpha) if image.alpha else matte
+
+
+def find_subject_box(layers: Iterable[Layer]) -> Box | None:
+    """Return a box around all visible pixels of `layers` except specks, or None without any."""
+    boxes = []
+    for layer in layers:
+        for component in find_components(np.asarray(layer.alpha) > 0):
+            # Bilinear resizing spreads each pixel by up to one more.
+            left, top, right, bottom = component.box
+            padded_box = (left - 1, top - 1, right + 1, bottom + 1)
+            boxes.append(scale_box(padded_box, layer.alpha.width, layer.box))
+    return compute_union(boxes) if boxes else None
 
 
 def create_transparent_image(size: tuple[int, int]) -> Image.Image:
@@ -40,7 +63,7 @@ def create_transparent_image(size: tuple[int, int]) -> Image.Image:
 
 
 def paste_foreground(
-    canvas: Image.Image, image: DecodedImage, tiles: Tiles, use_thread: bool
+    canvas: Image.Image, image: DecodedImage, layers: Iterable[Layer], use_thread: bool
 ) -> None:
     """Draw the foreground, without the old background's color at its edges.
 
@@ -48,37 +71,28 @@ def paste_foreground(
         canvas: An image with the size of `image`, which is modified. In mode `RGB` the foreground
             is composited on it. In mode `RGBA` it must be transparent.
         image: The input image.
-        tiles: The prediction for `image`.
-        use_thread: Whether a second thread copies the opaque tiles. Boundary tiles do not gain
-            from threads, as their small arrays hold the GIL for most of the time.
+        layers: The prediction for `image`.
+        use_thread: Whether a second thread draws too.
     """
     input_alpha = image.alpha
 
-    def paste_pixels(pixels: Image.Image, box: Box) -> None:
-        if input_alpha:
-            alpha = pixels.convert("RGBA").getchannel("A")
-            pixels = attach_alpha(pixels, ImageChops.multiply(alpha, input_alpha.crop(box)))
-        is_blended = canvas.mode == "RGB" and pixels.mode == "RGBA"
-        canvas.paste(pixels, box, pixels if is_blended else None)
+    def paste_span(layer: Layer, span: Span) -> None:
+        pixels = image.crop(span.box)
+        alpha = input_alpha.crop(span.box) if input_alpha else None
+        if not span.is_opaque:
+            weight = span.resize_image(layer.foreground_weight)
+            pixels.paste(span.resize_image(layer.foreground), mask=weight)
+            layer_alpha = span.resize_image(layer.alpha)
+            alpha = ImageChops.multiply(layer_alpha, alpha) if alpha else layer_alpha
+        if alpha and canvas.mode == "RGBA":
+            pixels.putalpha(alpha)
+            # Transparent pixels stay black, so that the background cannot be recovered.
+            alpha = alpha.point(_IS_VISIBLE_TABLE, "1")
+        canvas.paste(pixels, span.box, alpha)
 
-    def paste_opaque_tiles() -> None:
-        for box in tiles.opaque_boxes:
-            paste_pixels(image.crop(box), box)
-
-    with run_concurrently(paste_opaque_tiles, use_thread):
-        for tile in tiles.boundary_tiles:
-            paste_pixels(_render_boundary_tile(image, tile), tile.box)
-
-
-def _render_boundary_tile(image: DecodedImage, tile: BoundaryTile) -> Image.Image:
-    channels = _read_channels(image, tile.box)
-    logits = multiply_rows(*tile.logits)
-    color_model = multiply_rows(*tile.color_model)
-    score = compute_score(channels, color_model)
-    alpha = compute_alpha(logits, score)
-    bands = [*estimate_foreground(channels, color_model, logits, score, alpha), alpha]
-    return Image.merge("RGBA", [Image.fromarray(band) for band in bands])
-
-
-def _read_channels(image: DecodedImage, box: Box) -> list[FloatArray]:
-    return [np.asarray(band).astype(np.float32) for band in image.crop(box).split()]
+    spans = [
+        (layer, span) for layer in layers for span in find_spans(np.asarray(layer.alpha), layer.box)
+    ]
+    middle = len(spans) // 2
+    with run_concurrently(lambda: list(starmap(paste_span, spans[middle:])), use_thread):
+        list(starmap(paste_span, spans[:middle]))

@@ -8,15 +8,9 @@ import numpy as np
 from PIL import Image
 
 from lfsal.array_types import Box, Probabilities, UInt8Array
-from lfsal.postprocessing.components import Component, find_components
-from lfsal.postprocessing.mask_upsampling import (
-    FOREGROUND_THRESHOLD,
-    find_mask_box,
-    upsample_mask,
-)
-
-_SOFT_EDGE_WIDTH = 3
-"""How far a subject's mask extends beyond its foreground pixels, in pixels of the model output."""
+from lfsal.postprocessing.components import Component
+from lfsal.postprocessing.mask_upsampling import find_mask_box, upsample_mask
+from lfsal.postprocessing.regions import Region
 
 
 @dataclass(frozen=True)
@@ -41,42 +35,30 @@ class Subject:
 
 
 def find_subjects(
-    probabilities: Probabilities, image_size: tuple[int, int], input_alpha: Image.Image | None
-) -> list[Subject]:
+    region: Region,
+    probabilities: Probabilities,
+    image_size: tuple[int, int],
+    input_alpha: Image.Image | None,
+) -> dict[Subject, Component]:
     """Split a prediction into subjects.
 
     Args:
-        probabilities: The model output.
+        region: The prediction.
+        probabilities: The probabilities of `region`, at full precision.
         image_size: The image's width and height.
         input_alpha: The image's alpha channel, or None if it is opaque.
 
     Returns:
-        The subjects, by decreasing area.
+        The subjects, by decreasing area, each with its component of `region`.
     """
-    subjects = []
-    for component in find_components(probabilities):
-        render_mask = partial(_render_mask, component, probabilities, image_size, input_alpha)
+    subjects = {}
+    for component in region.components:
+        kept = probabilities * (region.keep_components([component]).logits > 0)
+        render_mask = partial(upsample_mask, kept, image_size, input_alpha, region.box)
         mask = render_mask()  # Not kept, so that memory does not grow with the number of subjects.
         if box := find_mask_box(mask):
             left, top, right, bottom = box
             area = int(np.count_nonzero(mask[top:bottom, left:right] > 127))
-            values = [probabilities[row, start:stop] for row, start, stop in component.runs]
-            subjects.append(Subject(box, area, float(np.concatenate(values).mean()), render_mask))
-    return sorted(subjects, key=lambda subject: -subject.area)
-
-
-def _render_mask(
-    component: Component,
-    probabilities: Probabilities,
-    image_size: tuple[int, int],
-    input_alpha: Image.Image | None,
-) -> UInt8Array:
-    is_selected = np.zeros(probabilities.shape, bool)
-    for row, start, stop in component.runs.tolist():
-        is_selected[row, start:stop] = True
-    is_background = probabilities < FOREGROUND_THRESHOLD
-    for _ in range(_SOFT_EDGE_WIDTH):
-        padded = np.pad(is_selected, 1)
-        is_adjacent = padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
-        is_selected |= is_adjacent & is_background
-    return upsample_mask(probabilities * is_selected, image_size, input_alpha)
+            confidence = float(probabilities[component.mask].mean())
+            subjects[Subject(box, area, confidence, render_mask)] = component
+    return dict(sorted(subjects.items(), key=lambda item: -item[0].area))
