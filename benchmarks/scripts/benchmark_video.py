@@ -18,9 +18,9 @@ from lfsal.arguments import JSON_ARGUMENT, argument, command
 from lfsal.errors import LfsalError
 from lfsal.image.decoding import DecodedImage, is_image_file
 from lfsal.image.resize import resize_image
+from lfsal.output_options import OutputOptions
 from lfsal.parallel import get_cpu_count
 from lfsal.video.formats import OUTPUT_FORMATS
-from lfsal.video.options import RenderOptions
 from lfsal.video.pipeline import process_video
 from lfsal_benchmarks.profiling.timing import (
     BenchmarkFunction,
@@ -85,7 +85,7 @@ def benchmark_blur(video_path: Path, image_path: Path, output_path: Path) -> Ite
     pixels = DecodedImage(image_path).to_model_input(predictor.info.input_size)
     functions: dict[str, BenchmarkFunction] = {
         "blur": lambda: process_video(
-            video_path, output_path, predictor, RenderOptions("blur"), thread_count
+            video_path, output_path, predictor, OutputOptions("blur"), thread_count
         ),
         "transcode": lambda: transcode_video(video_path, output_path),
         "model": lambda: [baseline_predictor.backend.run(pixels) for _ in range(FRAME_COUNT)],

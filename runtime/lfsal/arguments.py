@@ -43,11 +43,12 @@ def make_output_argument(help_text: str, required: bool = True, **options: Any) 
     return argument("-o", "--out", type=Path, required=required, help=help_text, **options)
 
 
-def make_int_parser(minimum: int) -> Callable[[str], int]:
-    """Create an argparse `type` function for integers with a lower bound.
+def make_int_parser(minimum: int, maximum: int | None = None) -> Callable[[str], int]:
+    """Create an argparse `type` function for integers in a range.
 
     Args:
         minimum: The smallest accepted value.
+        maximum: The largest accepted value, if there is one.
 
     Returns:
         A function that parses a string, and raises `ArgumentTypeError` if it is invalid.
@@ -60,6 +61,8 @@ def make_int_parser(minimum: int) -> Callable[[str], int]:
             raise argparse.ArgumentTypeError(f"expected an integer, got {text!r}") from None
         if value < minimum:
             raise argparse.ArgumentTypeError(f"must be at least {minimum}, got {value}")
+        if maximum is not None and value > maximum:
+            raise argparse.ArgumentTypeError(f"must be at most {maximum}, got {value}")
         return value
 
     return parse_int

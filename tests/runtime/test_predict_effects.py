@@ -55,6 +55,34 @@ def test_directory_job_selects_format_and_can_be_repeated(cli, photos, options, 
         assert Image.open(path).format == Image.registered_extensions()[path.suffix]
 
 
+@pytest.mark.parametrize("options", [["cutout"], ["cutout", "--background", "blue"], ["crop"]])
+def test_size_gives_every_output_the_same_canvas(cli, tmp_path, options):
+    Image.new("RGB", (50, 30), "gray").save(tmp_path / "wall.png")
+    inputs = [shutil.copy(path, tmp_path) for path in (ASTRONAUT, BUDGIE)] + [tmp_path / "wall.png"]
+    arguments = ["-o", tmp_path / "out", "--size", "300x400", "--margin", 0.1, "--output", *options]
+    assert cli("predict", *inputs, *arguments).code == 0
+    images = [Image.open(path) for path in sorted((tmp_path / "out").iterdir())]
+    assert [image.size for image in images] == [(300, 400)] * 3
+    if options == ["cutout"]:
+        pixels = np.asarray(images[1])
+        assert not pixels[pixels[..., 3] == 0].any()
+        left, top, right, bottom = images[1].getbbox()
+        assert (left + right, top + bottom) == pytest.approx((300, 400), abs=8)
+    elif "blue" in options:
+        assert images[1].getpixel((0, 0)) == (0, 0, 255)
+
+
+@pytest.mark.parametrize(("name", "output_type"), [("out.jpg", "blur"), ("out.webp", "cutout")])
+def test_lower_quality_gives_a_smaller_file(cli, tmp_path, name, output_type):
+    sizes = []
+    for options in ([], ["--quality", 80], ["--quality", 30]):
+        arguments = ["-o", tmp_path / name, "--output", output_type, *options]
+        assert cli("predict", BUDGIE, *arguments).code == 0
+        sizes.append((tmp_path / name).stat().st_size)
+    assert sizes[0] > sizes[1] > sizes[2]
+    assert Image.open(tmp_path / name).has_transparency_data == (output_type == "cutout")
+
+
 def test_jpeg_output_never_replaces_photo_or_background(cli, photos, tmp_path):
     (tmp_path / "out").mkdir()
     other_photo = shutil.copy(BUDGIE, tmp_path / "out" / "a.jpg")
@@ -97,6 +125,13 @@ def test_directory_job_reports_skipped_video(cli, photos, tmp_path):
         (["--output", "blur", "--blur-radius", 8], "radius must be a fraction"),
         (["--output", "cutout", "--background", "missing.jpg"], "neither a color nor an image"),
         (["--output", "cutout", "--format", "jpeg"], "JPEG does not support transparency"),
+        (["--size", "9x9"], "--size requires --output crop or cutout"),
+        (["--output", "crop", "--size", "900"], "expected WxH"),
+        (["--output", "crop", "--size", "0x9"], "--size must be from 1x1"),
+        (["--output", "crop", "--size", "9x9", "--aspect", 1], "cannot be combined"),
+        (["--point", "1,2", "--largest"], "--point and --largest cannot be combined"),
+        (["--quality", 80], "--quality requires JPEG or WebP"),
+        (["--quality", 101], "must be at most 100"),
         (["--format", "webp"], "contradicts the suffix"),
     ],
 )

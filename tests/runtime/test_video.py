@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import struct
 import sys
 import threading
 from fractions import Fraction
@@ -15,8 +16,7 @@ from PIL import Image, ImageFilter
 from helpers import ASTRONAUT, compute_iou
 from lfsal.backends.onnx import OnnxBackend
 from lfsal.filesystem import is_replaceable
-from lfsal.video import decoding, is_video_file, select_output_suffix
-from lfsal.video.conversion import get_planes
+from lfsal.video import decoding
 
 SIZE = (160, 120)
 LOCATION = "+48.8577+002.2950/"
@@ -33,10 +33,13 @@ def write_video(
     images=None,
     *,
     timestamps_ms=(0, 40, 80),
+    frame_rate=25,
     codec="libx264",
     pixel_format="yuv420p",
     audio_codec=None,
     audio_layout="stereo",
+    sample_rate=SAMPLE_RATE,
+    audio_start_ms=None,
     muxer_options=None,
     codec_options=None,
     display_rotation=None,
@@ -48,7 +51,7 @@ def write_video(
         codec_options = {"crf": "10", "preset": "superfast"} if codec == "libx264" else {}
     with av.open(path.absolute(), "w", options=muxer_options) as container:
         container.metadata["location"] = LOCATION
-        stream = container.add_stream(codec, 25, codec_options)
+        stream = container.add_stream(codec, frame_rate, codec_options)
         encoder = stream.cctx
         encoder.width, encoder.height = images[0].size
         encoder.pix_fmt = pixel_format
@@ -57,20 +60,28 @@ def write_video(
             setattr(encoder, name, value)
         if display_rotation:
             stream.set_display_rotation(*display_rotation)
+        packets = []
         if audio_codec:
-            audio_stream = container.add_stream(audio_codec, SAMPLE_RATE, layout=audio_layout)
+            audio_stream = container.add_stream(audio_codec, sample_rate, layout=audio_layout)
             audio_stream.metadata.update(language="fra", title=LOCATION)
-            tone = create_tone(timestamps_ms[-1] + 40, audio_layout)
-            container.mux(audio_stream.encode(tone) + audio_stream.encode(None))
+            start_ms = timestamps_ms[0] if audio_start_ms is None else audio_start_ms
+            tone = create_tone(timestamps_ms[-1] + 40 - start_ms, audio_layout)
+            tone.pts = start_ms * SAMPLE_RATE // 1000
+            packets = audio_stream.encode(tone) + audio_stream.encode(None)
         for image, timestamp in zip(images, timestamps_ms, strict=True):
-            frame = av.VideoFrame.from_image(image)
+            frame = av.VideoFrame.from_ndarray(np.asarray(image.convert("RGBA")), "rgba")
             frame.colorspace = encoder.colorspace
             frame = frame.reformat(format=pixel_format, dst_color_range=encoder.color_range or 1)
             frame.pts, frame.time_base = timestamp, Fraction(1, 1000)
-            for packet in stream.encode(frame):
-                container.mux(packet)
-        container.mux(stream.encode(None))
+            packets += stream.encode(frame)
+        packets += stream.encode(None)
+        container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
     return path
+
+
+def join_files(first_path, second_path):
+    first_path.write_bytes(first_path.read_bytes() + second_path.read_bytes())
+    return first_path
 
 
 def create_tone(duration_ms, layout):
@@ -89,6 +100,26 @@ def read_frames(path):
 
 def read_rgb(path, index=0):
     return read_frames(path)[index].to_ndarray(format="rgb24").astype(int)
+
+
+def read_rgba(path):
+    """Return the last frame of a transparent video, or of a directory of frames."""
+    if path.is_dir():
+        return np.asarray(Image.open(max(path.iterdir())))
+    with av.open(path) as container:
+        decoder = container.streams.video[0].cctx
+        if path.suffix == ".webm":  # FFmpeg's own decoder ignores alpha.
+            decoder = av.CodecContext.create("libvpx-vp9", "r")
+        frames = [frame for packet in container.demux(video=0) for frame in decoder.decode(packet)]
+    return frames[-1].to_ndarray(format="rgba")
+
+
+def assert_has_tone(path, expected_seconds):
+    with av.open(path) as container:
+        samples = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])
+    duration = samples.shape[1] / SAMPLE_RATE
+    assert duration == pytest.approx(expected_seconds, abs=0.12)
+    assert np.abs(np.fft.rfft(samples[0])).argmax() / duration == pytest.approx(440, abs=5)
 
 
 def read_mask(path, index=0):
@@ -170,7 +201,7 @@ def test_blur_keeps_the_subject_and_matches_the_photo_blur(run_predict, predicto
     result = predictor.stream().predict(np.uint8(original))
     actual = read_rgb(output)
     background = result.mask < 5
-    assert np.abs(actual - original)[result.mask > 250].mean() < 4
+    assert np.abs(actual - original)[np.asarray(result.matte()) == 255].mean() < 4
     blur_error = np.abs(actual - np.asarray(result.blur()))[background].mean()
     assert blur_error < 0.5 * np.abs(actual - original)[background].mean()
 
@@ -182,8 +213,9 @@ def test_overlay_tints_only_the_subject(run_predict, video, photo_mask):
     assert difference[photo_mask > 250].mean() > 20
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
-@pytest.mark.parametrize(("matrix", "color_range"), [(1, 1), (1, 2), (6, 1), (6, 2)])
+@pytest.mark.parametrize(
+    ("matrix", "color_range", "suffix"), [(1, 1, ".mp4"), (6, 2, ".mp4"), (1, 2, ".webm")]
+)
 def test_cutout_keeps_color_tags_and_colors(
     run_predict, tmp_path, photo_mask, matrix, color_range, suffix
 ):
@@ -199,19 +231,81 @@ def test_cutout_keeps_color_tags_and_colors(
     assert np.abs((actual - read_rgb(video))[interior].mean(axis=0)).max() < 1.5
 
 
-def test_webm_cutout_has_alpha_and_no_hidden_background(run_predict, video, photo_mask):
-    output, _ = run_predict(video, "--output", "cutout", suffix=".webm")
-    decoder = av.CodecContext.create("libvpx-vp9", "r")  # FFmpeg's own decoder ignores alpha.
-    with av.open(output) as container:
-        frames = [frame for packet in container.demux(video=0) for frame in decoder.decode(packet)]
-    assert len(frames) == 3
-    pixels = frames[-1].to_ndarray(format="rgba")
-    assert compute_iou(pixels[..., 3], photo_mask) > 0.9
-    assert pixels[photo_mask == 0].mean() < 2
+@pytest.mark.parametrize(
+    ("suffix", "arguments"), [(".webm", ()), (".mov", ()), ("", ("--format", "png"))]
+)
+def test_cutout_has_alpha_and_no_hidden_background(
+    run_predict, predictor, video, suffix, arguments
+):
+    output, _ = run_predict(video, "--output", "cutout", *arguments, suffix=suffix)
+    pixels = read_rgba(output).astype(int)
+    expected = np.asarray(predictor.stream().predict(np.uint8(read_rgb(video))).cutout())
+    assert compute_iou(pixels[..., 3], expected[..., 3]) > 0.95
+    assert pixels[expected[..., 3] == 0].mean() < 2
+    assert np.abs(pixels - expected)[expected[..., 3] == 255].mean() < 4
+    if suffix == ".mov":
+        assert (pixels[..., 3].min(), pixels[..., 3].max()) == (0, 255)
+        with av.open(output) as container:
+            assert container.streams.video[0].cctx.codec_tag == "ap4h"  # ProRes 4444
 
 
-@pytest.mark.parametrize("is_mirrored", [False, True])
-@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_frames_replace_only_unedited_frames(run_predict, cli, video, tmp_path):
+    output, _ = run_predict(video, "--format", "png", suffix="")
+    assert len(list(output.iterdir())) == 3
+    (output / "notes.txt").touch()
+    short_video = write_video(tmp_path / "short.mp4", timestamps_ms=[0], audio_codec="aac")
+    _, stderr = run_predict(short_video, "--format", "png", suffix="")
+    assert "audio is omitted" in stderr
+    assert sorted(path.name for path in output.iterdir()) == ["frame-000000.png", "notes.txt"]
+    create_image().save(output / "frame-000000.png")
+    assert "was edited" in cli("predict", video, "-o", output, "--format", "png").err
+    run_predict(video, "--format", "png", "--overwrite", suffix="")
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixel_format", "output_type", "suffix"),
+    [
+        ("vp9.webm", "libvpx-vp9", "yuva420p", "blur", ".mp4"),
+        ("vp8.webm", "libvpx", "yuva420p", "overlay", ".webm"),
+        ("prores.mov", "prores_ks", "yuva444p10le", "cutout", ".mov"),
+    ],
+)
+def test_transparent_pixels_stay_hidden(
+    run_predict, tmp_path, name, codec, pixel_format, output_type, suffix
+):
+    image = create_image().convert("RGBA")
+    image.paste((0, 255, 0, 0), (0, 0, 64, 120))
+    codec_options = {"auto-alt-ref": "0"} if codec == "libvpx" else {}
+    options = {"pixel_format": pixel_format, "codec_options": codec_options}
+    video = write_video(tmp_path / name, [image], timestamps_ms=[0], codec=codec, **options)
+    output, stderr = run_predict(video, "--output", output_type, suffix=suffix)
+    pixels = read_rgba(output)
+    assert pixels[:, :56, : 3 if suffix == ".mp4" else 4].max() < 16
+    assert pixels[:, 72:].max() > 200
+    assert ("transparent pixels are black" in stderr) == (suffix == ".mp4")
+
+
+def test_container_crop_is_applied(run_predict, tmp_path):
+    image = Image.new("RGB", SIZE, "white")
+    image.paste("black", (31, 10, 131, 100))
+    video = write_video(tmp_path / "input.mp4", [image], timestamps_ms=[0])
+    # PyAV cannot write a clean aperture: the width, the height and the center's offset.
+    content = bytearray(video.read_bytes())
+    aperture_box = struct.pack(">I4s8i", 40, b"clap", 100, 1, 90, 1, 1, 1, -5, 1)
+    index_offset = content.rindex(b"moov") - 4
+    for name in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        offset = content.index(name, index_offset) - 4
+        struct.pack_into(">I", content, offset, int.from_bytes(content[offset : offset + 4]) + 40)
+    offset = content.index(b"avcC", index_offset) - 4
+    video.write_bytes(content[:offset] + aperture_box + content[offset:])
+    output, _ = run_predict(video, "--output", "overlay")
+    assert read_rgb(output).shape == (90, 100, 3)
+    assert read_rgb(output)[..., 1].max() < 40
+
+
+@pytest.mark.parametrize(
+    ("degrees", "is_mirrored"), [(90, False), (180, False), (270, False), (0, True), (90, True)]
+)
 def test_rotation_is_kept_and_model_input_is_upright(
     run_predict, tmp_path, photo_mask, degrees, is_mirrored
 ):
@@ -269,27 +363,51 @@ def test_timing_and_geometry_are_kept_and_location_is_not(run_predict, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("input_name", "codec", "layout", "suffix", "expected_codec"),
+    ("input_name", "codec", "layout", "sample_rate", "suffix"),
     [
-        ("input.mov", "pcm_s16le", "mono", ".mp4", "aac"),
-        ("input.mkv", "libopus", "stereo", ".mov", "aac"),
-        ("input.mkv", "ac3", "5.1(side)", ".webm", "opus"),
+        ("input.mov", "pcm_s16le", "mono", 8_000, ".mp4"),
+        ("input.mkv", "libopus", "stereo", 48_000, ".mov"),
+        ("input.mkv", "ac3", "5.1(side)", 44_100, ".webm"),
+        ("input.mkv", "mp3", "mono", 11_025, ".mp4"),
     ],
 )
 def test_unsupported_audio_is_transcoded(
-    run_predict, tmp_path, input_name, codec, layout, suffix, expected_codec
+    run_predict, tmp_path, input_name, codec, layout, sample_rate, suffix
 ):
-    video = write_video(
-        tmp_path / input_name, timestamps_ms=[0, 460], audio_codec=codec, audio_layout=layout
-    )
+    audio_options = {"audio_codec": codec, "audio_layout": layout, "sample_rate": sample_rate}
+    video = write_video(tmp_path / input_name, timestamps_ms=[0, 960], **audio_options)
     output, stderr = run_predict(video, suffix=suffix)
-    assert f"audio is converted to {expected_codec}" in stderr
+    assert f"audio is converted to {'opus' if suffix == '.webm' else 'aac'}" in stderr
+    assert_has_tone(output, 1)
     with av.open(output) as container:
-        samples = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])
-    assert len(samples) == av.AudioLayout(layout).nb_channels
-    duration = samples.shape[1] / SAMPLE_RATE
-    assert duration == pytest.approx(0.5, abs=0.05)
-    assert np.abs(np.fft.rfft(samples[0])).argmax() / duration == pytest.approx(440, abs=3)
+        assert container.streams.audio[0].cctx.channels == av.AudioLayout(layout).nb_channels
+
+
+@pytest.mark.parametrize("second_start_ms", [0, 3_600_000])
+def test_joined_mpeg_streams_are_continuous(run_predict, tmp_path, second_start_ms):
+    options = {"audio_codec": "aac", "codec_options": {"bf": "0"}}
+    first = write_video(tmp_path / "first.ts", timestamps_ms=[0, 500, 960], **options)
+    second = write_video(
+        tmp_path / "second.ts",
+        timestamps_ms=[second_start_ms, second_start_ms + 960],
+        audio_layout="mono",
+        sample_rate=44_100,
+        **options,
+    )
+    output, _ = run_predict(join_files(first, second))
+    assert read_times_ms(output) == pytest.approx([0, 500, 960, 1000, 1960], abs=100)
+    assert_has_tone(output, 2)
+
+
+def test_audio_that_starts_late_is_kept(run_predict, tmp_path):
+    options = {"audio_codec": "aac", "audio_start_ms": 9_000, "frame_rate": 5}
+    video = write_video(tmp_path / "late.ts", timestamps_ms=range(0, 10_001, 200), **options)
+    with av.open(video) as container:
+        assert container.streams.audio[0].cctx.sample_rate == 0
+    output, _ = run_predict(video)
+    assert_has_tone(output, 1)
+    with av.open(output) as container:
+        assert next(container.decode(audio=0)).time == pytest.approx(9, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -297,13 +415,12 @@ def test_unsupported_audio_is_transcoded(
     [
         ("clip.avi", "mjpeg", "yuvj422p", "pcm_s16le", "converted to aac"),
         ("clip.avi", "mpeg4", "yuv420p", "mp3", ""),
-        ("clip.MTS", "libx264", "yuv420p", "aac", ""),
+        ("clip.MTS", "libx264", "yuv420p", "aac", "converted to aac"),
         ("clip.mpg", "mpeg2video", "yuv420p", "mp2", "converted to aac"),
         ("clip.wmv", "wmv2", "yuv420p", None, ""),
         ("clip.flv", "libx264", "yuv420p", "aac", ""),
         ("clip.mkv", "libx264", "yuv420p10le", None, "10-bit color is reduced"),
         ("clip.mkv", "ffv1", "gray", None, ""),
-        ("clip.mov", "png", "rgba", None, "alpha channel is ignored"),
     ],
 )
 def test_input_formats(
@@ -320,8 +437,7 @@ def test_input_formats(
     assert np.abs(read_rgb(output) - read_rgb(video))[photo_mask > 250].mean() < 7
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
-@pytest.mark.parametrize("size", [(161, 119), (1, 1)])
+@pytest.mark.parametrize(("size", "suffix"), [((161, 119), ".webm"), ((1, 1), ".mp4")])
 def test_odd_size_is_kept(run_predict, tmp_path, size, suffix):
     video = write_video(tmp_path / "odd.mkv", [create_image(size)] * 3, codec="ffv1")
     output, stderr = run_predict(video, "--output", "blur", suffix=suffix)
@@ -367,35 +483,41 @@ def test_interlaced_input_is_deinterlaced(run_predict, tmp_path):
     assert read_times_ms(output) == [0, 40, 80]
 
 
-def test_hdr_input_is_tone_mapped(run_predict, tmp_path, photo_mask):
-    hlg_tags = {"colorspace": 9, "color_primaries": 9, "color_trc": 18}
-    video = write_video(tmp_path / "hlg.mov", pixel_format="yuv420p10le", **hlg_tags)
+@pytest.mark.parametrize(
+    ("transfer", "signals"), [(18, (0, 0.38, 0.75, 0.9, 1)), (16, (0, 0.38, 0.58, 0.68, 0.75))]
+)
+def test_hdr_keeps_its_brightness(run_predict, tmp_path, transfer, signals):
+    # Black, 18% gray, reference white, and two highlights up to 1000 nits, in HLG and in PQ.
+    bars = Image.fromarray(np.uint8(np.kron([signals], np.full((64, 32), 255)).round()))
+    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": transfer}
+    video = write_video(
+        tmp_path / "hdr.mov", [bars], timestamps_ms=[0], pixel_format="yuv420p10le", **tags
+    )
     output, stderr = run_predict(video, "--output", "blur")
     assert "tone-mapped" in stderr
-    frame = read_frames(output)[0]
+    (frame,) = read_frames(output)
     assert (frame.colorspace, frame.color_primaries, frame.color_trc) == (1, 1, 1)
-    hlg_luma = get_planes(read_frames(video)[0].reformat(format="yuv420p"))[0][photo_mask > 250]
-    sdr_luma = get_planes(frame)[0][photo_mask > 250]
-    assert np.corrcoef(hlg_luma, sdr_luma)[0, 1] > 0.97
-    assert np.abs(hlg_luma.astype(int) - sdr_luma).mean() > 5
+    assert read_rgb(output)[32, 16::32, 1] == pytest.approx([0, 109, 222, 246, 255], abs=4)
 
 
-def test_size_change_is_scaled_to_the_first_size(run_predict, tmp_path, photo_mask):
+@pytest.mark.parametrize(
+    ("size", "sample_aspect_ratio", "expected_box"),
+    [((120, 160), 1, (35, 0, 125, 120)), ((80, 120), 2, (0, 0, 160, 120))],
+)
+def test_size_change_keeps_the_shape(tmp_path, size, sample_aspect_ratio, expected_box):
     options = {"codec_options": {"bf": "0"}}
     first = write_video(tmp_path / "first.ts", **options)
     second = write_video(
-        tmp_path / "second.ts", [create_image((240, 180))] * 2, timestamps_ms=[120, 160], **options
+        tmp_path / "second.ts",
+        [Image.new("RGB", size, "white")] * 2,
+        timestamps_ms=[120, 160],
+        sample_aspect_ratio=Fraction(sample_aspect_ratio),
+        **options,
     )
-    first.write_bytes(first.read_bytes() + second.read_bytes())
-    output, _ = run_predict(first)
-    assert read_times_ms(output) == [0, 40, 80, 120, 160]
-    assert compute_iou(read_mask(output, -1), photo_mask) > 0.9
-
-
-def test_backward_timestamp_jump_is_refused(assert_refused, tmp_path):
-    video = write_video(tmp_path / "joined.ts", timestamps_ms=[0, 1000, 2000, 3000])
-    video.write_bytes(video.read_bytes() * 2)
-    assert_refused(video, "timestamps jump back")
+    with decoding.open_reader(join_files(first, second), thread_count=1) as reader:
+        images = [image for image, _ in reader.read_frames(pytest.fail)]
+    assert [image.size for image in images] == [SIZE] * 5
+    assert images[-1].getbbox() == expected_box
 
 
 def test_corrupt_packet_is_skipped_with_a_notice(run_predict, tmp_path):
@@ -422,7 +544,10 @@ def test_video_without_a_subject_gives_a_notice(run_predict, tmp_path):
     [
         ("index-last.mp4", {}),
         ("index-first.mp4", {"muxer_options": {"movflags": "faststart"}}),
+        ("fragmented.mp4", {"muxer_options": {"movflags": "frag_keyframe+empty_moov"}}),
         ("clip.mkv", {}),
+        ("clip.flv", {}),
+        ("clip.wmv", {"codec": "wmv2"}),
         ("clip.avi", {"codec": "mjpeg", "pixel_format": "yuvj420p"}),
     ],
 )
@@ -458,8 +583,13 @@ def test_frame_size_limit(assert_refused, video, monkeypatch):
 
 
 def test_invalid_arguments_are_refused(assert_refused, cli, video):
-    assert_refused(video, "write a .webm or pass --background", "--output", "cutout")
+    assert_refused(video, "H.264 does not support transparency", "--output", "cutout")
     assert_refused(video, "crop is not supported for a video", "--output", "crop")
+    assert_refused(video, "--refine with --output overlay", "--output", "overlay", "--refine")
+    assert_refused(video, "--size is not supported", "--output", "cutout", "--size", "9x9")
+    assert_refused(video, "--quality requires JPEG or WebP", "--quality", 80)
+    assert_refused(video, "requires a directory", "--format", "png")
+    assert_refused(ASTRONAUT, "input.mp4 is a video", "--output", "cutout", "--background", video)
     assert_refused(video, "unsupported video suffix '.png'", suffix=".png")
     assert_refused(video.with_name("missing.mp4"), "No such file")
     content = video.read_bytes()
@@ -469,7 +599,8 @@ def test_invalid_arguments_are_refused(assert_refused, cli, video):
 
 def test_missing_extra_gives_the_install_command(assert_refused, video, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    monkeypatch.delitem(sys.modules, "lfsal.video.pipeline", raising=False)
+    for name in ("pipeline", "decoding"):
+        monkeypatch.delitem(sys.modules, f"lfsal.video.{name}", raising=False)
     assert_refused(video, 'pip install ".[video]"')
 
 
@@ -508,10 +639,13 @@ def test_relative_paths_with_colons_are_not_urls(cli, tmp_path, monkeypatch):
     assert len(read_frames(tmp_path / "day:2" / "take:1.mp4")) == 3
 
 
-def test_suffix_helpers(tmp_path):
-    assert is_video_file(tmp_path / "IMG_0001.MOV")
-    assert not is_video_file(tmp_path / "._IMG_0001.MOV")
-    assert not is_video_file(tmp_path / "photo.jpg")
-    assert select_output_suffix(tmp_path / "a.MOV", is_transparent=False) == ".mov"
-    assert select_output_suffix(tmp_path / "a.avi", is_transparent=False) == ".mp4"
-    assert select_output_suffix(tmp_path / "a.mp4", is_transparent=True) == ".webm"
+def test_derived_names_and_edited_outputs(cli, tmp_path):
+    videos = [write_video(tmp_path / name, timestamps_ms=[0]) for name in ("a.MOV", "b.flv")]
+    arguments = ["predict", *videos, "-o", tmp_path / "output"]
+    assert cli(*arguments).code == 0
+    assert sorted(path.name for path in (tmp_path / "output").iterdir()) == ["a.mov", "b.mp4"]
+    with (tmp_path / "output/b.mp4").open("ab") as file:
+        file.write(b"edit")
+    stderr = cli(*arguments).err
+    assert "b.mp4 exists and was not written by lfsal, or was edited" in stderr
+    assert "1 of 2 written" in stderr

@@ -3,9 +3,9 @@
 import dataclasses
 
 from lfsal.arguments import JSON_ARGUMENT, argument, command
+from lfsal.backends import open_backend
 from lfsal.filesystem import get_size_bytes
 from lfsal.model_registry import DEFAULT_MODEL, resolve_loadable_model_path
-from lfsal.predictor import Predictor
 
 
 @command(
@@ -31,5 +31,5 @@ def print_model_info(model: str, as_json: bool) -> None:
     from lfsal.console import print_fields
 
     path = resolve_loadable_model_path(model)
-    metadata = dataclasses.asdict(Predictor(path).info)
+    metadata = dataclasses.asdict(open_backend(path, None).info)
     print_fields({"file": str(path), "bytes": get_size_bytes(path), **metadata}, as_json)

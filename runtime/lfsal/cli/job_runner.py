@@ -7,19 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from lfsal.cli.output_options import SUFFIXES_BY_FORMAT, OutputOptions
-from lfsal.cli.output_paths import PredictionJob
-from lfsal.errors import LfsalError, summarize_error
-from lfsal.image.backgrounds import Color
-from lfsal.image.decoding import DecodedImage
-from lfsal.image.encoding import encode_image, save_image
+from lfsal.cli.output_paths import STDIO_PATH, PredictionJob
+from lfsal.errors import LfsalError, require_extra, summarize_error
+from lfsal.image.encoding import SUFFIXES_BY_FORMAT, encode_image, save_image
+from lfsal.output_options import OutputOptions
 from lfsal.parallel import get_cpu_count, map_unordered
-from lfsal.postprocessing.background_blur import DEFAULT_BLUR_RADIUS
 from lfsal.predictor import Predictor
 from lfsal.result import Result
-from lfsal.video import is_video_file
-
-STDIO_PATH = Path("-")
+from lfsal.video.formats import is_video_file
 
 
 class _Outcome(NamedTuple):
@@ -36,14 +31,12 @@ class JobRunner(NamedTuple):
     Attributes:
         predictor: The model.
         options: The output options.
-        background: The result of `options.load_background()`.
         as_json: Whether to print one line of JSON for each input.
         thread_count: The number of worker threads, or None for one per CPU.
     """
 
     predictor: Predictor
     options: OutputOptions
-    background: Color | DecodedImage | None
     as_json: bool
     thread_count: int | None
 
@@ -80,7 +73,7 @@ class JobRunner(NamedTuple):
             return self._run_video(job) if is_video_file(job.input_path) else self._run_image(job)
         except LfsalError as error:
             message = str(error)
-        except MemoryError as error:
+        except (MemoryError, OSError, ValueError) as error:
             message = f"{job.input_path}: {summarize_error(error)}"
         except Exception as error:
             message = f"{job.input_path}: {type(error).__name__}: {summarize_error(error)}"
@@ -89,31 +82,38 @@ class JobRunner(NamedTuple):
     def _run_image(self, job: PredictionJob) -> _Outcome:
         is_stdin = job.input_path == STDIO_PATH
         result = self.predictor.predict(sys.stdin.buffer.read() if is_stdin else job.input_path)
+        if self.options.selection:
+            result = result.select(**self.options.selection)
         if job.output_path is not None:
-            image = self.options.render(result, self.background)
+            image = self.options.render(result)
             if job.output_path == STDIO_PATH:
                 suffix = SUFFIXES_BY_FORMAT[self.options.image_format or "png"][0]
-                _write_to_stdout(encode_image(image, suffix))
+                _write_to_stdout(encode_image(image, suffix, self.options.quality))
             else:
-                save_image(image, job.output_path)
+                save_image(image, job.output_path, self.options.quality)
         input_name = "stdin" if is_stdin else job.input_path
         message = None if result.has_foreground else f"{input_name}: no subject found"
         return _Outcome(True, message, _describe_result(job, result) if self.as_json else None)
 
     def _run_video(self, job: PredictionJob) -> _Outcome:
-        from lfsal.cli.predict_video import predict_video  # Deferred to reduce start-up time.
+        # Deferred to reduce start-up time.
+        with require_extra("video", job.input_path):
+            from lfsal.video.pipeline import process_video
+        from lfsal.console import create_progress_bar
 
         assert job.output_path is not None
-        predict_video(
-            job.input_path,
-            job.output_path,
-            self.predictor,
-            self.options.output_type,
-            background=self.background,
-            refine=self.options.refine,
-            blur_radius=self.options.blur_radius or DEFAULT_BLUR_RADIUS,
-            thread_count=self.thread_count,
-        )
+        with create_progress_bar() as progress_bar:
+            task = progress_bar.add_task(job.input_path.name, total=None)
+            notices = process_video(
+                job.input_path,
+                job.output_path,
+                self.predictor,
+                self.options,
+                self.thread_count or get_cpu_count(),
+                lambda count, total: progress_bar.update(task, completed=count, total=total),
+            )
+        for notice in notices:
+            print(f"lfsal: {job.input_path}: {notice}", file=sys.stderr)
         return _Outcome(True)
 
 

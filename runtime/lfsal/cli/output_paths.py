@@ -4,16 +4,19 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from lfsal.errors import LfsalError
 from lfsal.filesystem import find_output_conflicts
 from lfsal.image.decoding import is_image_file
-from lfsal.image.encoding import is_lfsal_output
-from lfsal.image.formats import is_raw_file
-from lfsal.video import is_video_file
+from lfsal.image.encoding import SUFFIXES_BY_FORMAT, is_lfsal_output
+from lfsal.image.formats import is_jpeg_file, is_raw_file
+from lfsal.output_options import OutputOptions
+from lfsal.video.formats import OUTPUT_FORMATS, is_video_file
+
+STDIO_PATH = Path("-")
 
 
 class PredictionJob(NamedTuple):
@@ -44,46 +47,60 @@ class JobPlan(NamedTuple):
 
 
 def plan_jobs(
-    input_paths: Sequence[Path],
-    output_path: Path | None,
-    overwrite: bool,
-    select_suffix: Callable[[Path], str],
-    protected_paths: Sequence[Path],
+    input_paths: Sequence[Path], output_path: Path | None, options: OutputOptions
 ) -> JobPlan:
-    """Assign an output path to each input. An input is never replaced.
+    """Assign an output path to each input.
 
     Args:
         input_paths: Image and video files, and directories to search recursively for images.
         output_path: The output file, if there is one input file and this path has a suffix and is
             not a directory. Otherwise the directory under which the input tree is mirrored, or
             None for no outputs.
-        overwrite: Whether a derived output path may replace a file that lfsal did not write.
-        select_suffix: Maps an input path to the suffix of its derived output path.
-        protected_paths: Other files that are read, which are never replaced either.
+        options: The output options.
 
     Returns:
         The jobs and the messages for the user.
 
     Raises:
-        LfsalError: `output_path` must be a directory but is a file.
+        LfsalError: `output_path` has the wrong type for these inputs.
     """
     plan = JobPlan([], [], [])
-    if output_path is None:
-        plan.jobs.extend(
-            PredictionJob(path, None) for _, path in _collect_inputs(input_paths, None, plan)
+    first_path = input_paths[0]
+    is_single_file = len(input_paths) == 1 and not first_path.is_dir()
+    is_piped = STDIO_PATH in (*input_paths, output_path)
+    if is_piped and not is_single_file:
+        raise LfsalError(
+            "'-' (stdin/stdout) requires exactly one input file, "
+            f"got {', '.join(map(str, input_paths))}"
         )
+    if output_path is None or output_path == STDIO_PATH:
+        inputs = _collect_inputs(input_paths, None, plan)
+        plan.jobs.extend(PredictionJob(path, output_path) for _, path in inputs)
         return plan
-    is_single_file = len(input_paths) == 1 and not input_paths[0].is_dir()
-    if is_single_file and output_path.suffix and not output_path.is_dir():
-        targets = {input_paths[0]: output_path}
+
+    overwrite = options.overwrite
+    is_file_named = bool(output_path.suffix) and not output_path.is_dir()
+    if is_single_file and _is_split_into_frames(first_path, options):
+        if is_file_named or output_path.is_file():
+            raise LfsalError(f"--format on a video requires a directory for -o, got {output_path}")
+        targets = {first_path: output_path}
+    elif is_piped or (is_single_file and is_file_named):
+        image_format = options.image_format
+        if image_format and output_path.suffix.lower() not in SUFFIXES_BY_FORMAT[image_format]:
+            raise LfsalError(f"--format {image_format} contradicts the suffix of {output_path}")
+        targets = {first_path: output_path}
         overwrite = True  # The user named the output file.
     elif output_path.is_file():
         raise LfsalError(f"--out must be a directory for these inputs, but {output_path} is a file")
     else:
         inputs = _collect_inputs(input_paths, output_path, plan)
-        targets = _map_output_paths(inputs, output_path, select_suffix)
+        targets = _map_output_paths(inputs, output_path, options)
 
-    conflicts = find_output_conflicts(targets.values(), [*targets, *protected_paths], overwrite)
+    # The files in a directory of frames are checked when it is opened.
+    output_files = [
+        target for path, target in targets.items() if not _is_split_into_frames(path, options)
+    ]
+    conflicts = find_output_conflicts(output_files, [*targets, *options.protected_paths], overwrite)
     for input_path, target in targets.items():
         if target in conflicts:
             plan.failures.append((input_path, f"{input_path}: {conflicts[target]}"))
@@ -149,9 +166,7 @@ def _collect_inputs(
 
 
 def _map_output_paths(
-    images: Sequence[tuple[PurePath, Path]],
-    output_directory: Path,
-    select_suffix: Callable[[Path], str],
+    images: Sequence[tuple[PurePath, Path]], output_directory: Path, options: OutputOptions
 ) -> dict[Path, Path]:
     """Map each input path from `_collect_inputs` to a unique path under `output_directory`."""
     stem_counts = Counter(_normalize_path_case(path.with_suffix("")) for path, _ in images)
@@ -165,8 +180,26 @@ def _map_output_paths(
         while _normalize_path_case(output_stem) in assigned_stems:
             output_stem = output_stem.with_name(f"{output_stem.name}_")
         assigned_stems.add(_normalize_path_case(output_stem))
-        targets[input_path] = output_directory / f"{output_stem}{select_suffix(input_path)}"
+        targets[input_path] = (
+            output_directory / f"{output_stem}{_select_suffix(input_path, options)}"
+        )
     return targets
+
+
+def _is_split_into_frames(input_path: Path, options: OutputOptions) -> bool:
+    return options.image_format is not None and is_video_file(input_path)
+
+
+def _select_suffix(input_path: Path, options: OutputOptions) -> str:
+    """Return the suffix of an output whose name is derived from `input_path`."""
+    if options.image_format:
+        return "" if is_video_file(input_path) else SUFFIXES_BY_FORMAT[options.image_format][0]
+    if is_video_file(input_path):
+        suffix = ".webm" if options.is_transparent else input_path.suffix.lower()
+        return suffix if suffix in OUTPUT_FORMATS else ".mp4"
+    return (
+        ".jpg" if options.output_type in ("crop", "blur") and is_jpeg_file(input_path) else ".png"
+    )
 
 
 def _walk_images(

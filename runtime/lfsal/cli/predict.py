@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from argparse import BooleanOptionalAction
+from argparse import ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,16 +11,38 @@ from typing import Any
 
 from PIL import Image
 
-from lfsal.arguments import argument, command, make_int_parser, make_output_argument
-from lfsal.cli.job_runner import STDIO_PATH, JobRunner
-from lfsal.cli.output_options import OUTPUT_TYPES, SUFFIXES_BY_FORMAT, OutputOptions, parse_aspect
-from lfsal.cli.output_paths import JobPlan, PredictionJob, plan_jobs
+from lfsal.arguments import Argument, argument, command, make_int_parser, make_output_argument
+from lfsal.cli.job_runner import JobRunner
+from lfsal.cli.output_paths import STDIO_PATH, PredictionJob, plan_jobs
 from lfsal.errors import LfsalError
-from lfsal.filesystem import exit_on_termination, find_overwritten_inputs
+from lfsal.filesystem import exit_on_termination
+from lfsal.image.backgrounds import load_background
+from lfsal.image.encoding import LOSSY_SUFFIXES, SUFFIXES_BY_FORMAT
 from lfsal.model_registry import DEFAULT_MODEL
+from lfsal.output_options import OUTPUT_TYPES, OutputOptions
 from lfsal.postprocessing.background_blur import DEFAULT_BLUR_RADIUS
 from lfsal.predictor import load
-from lfsal.video import is_video_file
+from lfsal.video.formats import is_video_file
+
+
+def _parse_aspect(text: str) -> float:
+    width, separator, height = text.partition(":")
+    with suppress(ValueError, ZeroDivisionError):
+        return float(width) / float(height if separator else 1)
+    raise ArgumentTypeError(f"expected WIDTH:HEIGHT, such as 4:5, got {text!r}")
+
+
+def _make_pixels_argument(flag: str, metavar: str, separator: str, **options: Any) -> Argument:
+    """Declare an option whose value is a tuple of integers, in the form of `metavar`."""
+
+    def parse_pixels(text: str) -> tuple[int, ...]:
+        with suppress(ValueError):
+            values = tuple(map(int, text.lower().split(separator)))
+            if len(values) == len(metavar.split(separator)):
+                return values
+        raise ArgumentTypeError(f"expected {metavar} in whole pixels, got {text!r}")
+
+    return argument(flag, type=parse_pixels, metavar=metavar, **options)
 
 
 @command(
@@ -46,12 +68,25 @@ from lfsal.video import is_video_file
         default="mask",
         help="the type of output to write (default: mask)",
     ),
+    _make_pixels_argument(
+        "--point",
+        "X,Y",
+        ",",
+        dest="points",
+        action="append",
+        help="keep only the subject at this pixel; repeat it for several subjects",
+    ),
+    _make_pixels_argument("--box", "L,T,R,B", ",", help="keep only the subject inside this box"),
+    argument("--largest", action="store_true", help="keep only the largest subject"),
     argument("--background", help="a cutout's background: a color such as '#336699', or an image"),
     argument(
         "--aspect",
-        type=parse_aspect,
+        type=_parse_aspect,
         metavar="W:H",
         help="the shape of a crop, or of a cutout that is trimmed to the subject",
+    ),
+    _make_pixels_argument(
+        "--size", "WxH", "x", help="like --aspect, and scale the output to exactly this size"
     ),
     argument(
         "--margin",
@@ -70,12 +105,18 @@ from lfsal.video import is_video_file
         dest="image_format",
         choices=SUFFIXES_BY_FORMAT,
         help="the format in a directory or on stdout (default: png; jpeg in a directory for a crop "
-        "or a blur of a JPEG)",
+        "or a blur of a JPEG); a video becomes a directory of frames",
+    ),
+    argument(
+        "--quality",
+        type=make_int_parser(1, 100),
+        metavar="N",
+        help="the quality of JPEG (default: 95), and of WebP (default: lossless), from 1 to 100",
     ),
     argument(
         "--refine",
         action=BooleanOptionalAction,
-        help="refine edges with a second pass (default: on for cutout, off for mask)",
+        help="refine edges with the matting model (default: on for cutout, off for mask)",
     ),
     argument(
         "--json",
@@ -87,7 +128,7 @@ from lfsal.video import is_video_file
     argument(
         "--overwrite",
         action="store_true",
-        help="in an output directory, also replace files that lfsal did not write",
+        help="in an output directory, also replace files that are not unedited outputs of lfsal",
     ),
 )
 def predict_images(
@@ -96,7 +137,7 @@ def predict_images(
     model: str,
     as_json: bool,
     threads: int | None,
-    overwrite: bool,
+    background: str | None,
     **output_options: Any,
 ) -> int:
     """Predict the foreground of each image or video.
@@ -107,8 +148,8 @@ def predict_images(
         model: A pretrained model name, or the path of a model file.
         as_json: Whether to print each image's subjects on stdout.
         threads: Worker threads for multiple images or a video, or inference threads for one image.
-        overwrite: Whether derived output paths may replace files that lfsal did not write.
-        **output_options: The fields of `OutputOptions`.
+        background: A cutout's background color or image path.
+        **output_options: The other fields of `OutputOptions`.
 
     Returns:
         The exit status: 0 if every input was processed, otherwise 1.
@@ -117,10 +158,17 @@ def predict_images(
         LfsalError: The arguments are invalid, or the model cannot be loaded.
     """
     options = OutputOptions(**output_options)
+    if background is not None:
+        try:
+            options = options._replace(
+                background=load_background(background), protected_paths=[Path(background)]
+            )
+        except ValueError as error:
+            raise LfsalError(f"--background: {error}") from error
     options.validate()
     _validate_destination(inputs, out, options, as_json)
-    background = options.load_background()
-    jobs, planning_failures, notices = _create_plan(inputs, out, options, overwrite)
+    jobs, planning_failures, notices = plan_jobs(inputs, out, options)
+    _validate_quality(jobs, options)
     for notice in notices:
         print(f"lfsal: {notice}", file=sys.stderr)
     input_count = len(jobs) + len(planning_failures)
@@ -129,7 +177,7 @@ def predict_images(
     # Import Pillow's format plugins concurrently with loading the model.
     threading.Thread(target=Image.preinit).start()
     predictor = load(model, _select_inference_thread_count(model, jobs, options, threads))
-    runner = JobRunner(predictor, options, background, as_json, threads)
+    runner = JobRunner(predictor, options, as_json, threads)
 
     for input_path, message in planning_failures:
         runner.report_failure(input_path, message)
@@ -149,44 +197,27 @@ def _validate_destination(
         raise LfsalError("-o/--out is required, except for --json without --output")
     if output_path == STDIO_PATH and as_json:
         raise LfsalError("--json and -o - both write to stdout; pass a file to -o")
-    image_options = (options.aspect, options.margin, options.image_format)
-    if as_json or any(value is not None for value in image_options):
-        for path in input_paths:
-            if is_video_file(path) and not path.is_dir():
-                raise LfsalError(
-                    f"{path}: --json, --aspect, --margin and --format do not apply to a video"
-                )
+    if STDIO_PATH in input_paths and output_path and _is_stdin_file(output_path):
+        raise LfsalError(f"the output would overwrite the input file {output_path}")
+    video_path = next((p for p in input_paths if is_video_file(p) and not p.is_dir()), None)
+    for name, is_given in {
+        "--output crop": options.output_type == "crop",
+        "--refine with --output overlay": options.output_type == "overlay" and options.refine,
+        "--aspect": options.aspect is not None,
+        "--size": options.size is not None,
+        "--margin": options.margin is not None,
+        "--json": as_json,
+        "-o -": output_path == STDIO_PATH,
+    }.items():
+        if video_path and is_given:
+            raise LfsalError(f"{video_path}: {name} is not supported for a video")
 
 
-def _create_plan(
-    input_paths: Sequence[Path], output_path: Path | None, options: OutputOptions, overwrite: bool
-) -> JobPlan:
-    """Return the result of `plan_jobs`, or a single job for stdin or stdout."""
-    background_paths = [Path(options.background)] if options.background else []
-    if STDIO_PATH in (*input_paths, output_path):
-        if len(input_paths) > 1 or input_paths[0].is_dir():
-            raise LfsalError(
-                "'-' (stdin/stdout) requires exactly one input file, "
-                f"got {', '.join(map(str, input_paths))}"
-            )
-        plan = JobPlan([PredictionJob(input_paths[0], output_path)], [], [])
-        if output_path is None or output_path == STDIO_PATH:
-            return plan
-        if _is_stdin_file(output_path) or find_overwritten_inputs([output_path], background_paths):
-            raise LfsalError(f"the output would overwrite the input file {output_path}")
-    else:
-        plan = plan_jobs(
-            input_paths, output_path, overwrite, options.select_suffix, background_paths
-        )
-    is_file_named = any(job.output_path == output_path for job in plan.jobs)
-    if (
-        output_path
-        and is_file_named
-        and options.image_format
-        and output_path.suffix.lower() not in SUFFIXES_BY_FORMAT[options.image_format]
-    ):
-        raise LfsalError(f"--format {options.image_format} contradicts the suffix of {output_path}")
-    return plan
+def _validate_quality(jobs: Sequence[PredictionJob], options: OutputOptions) -> None:
+    suffixes = {job.output_path.suffix.lower() for job in jobs if job.output_path}
+    suffixes = set(SUFFIXES_BY_FORMAT.get(options.image_format or "", suffixes))
+    if options.quality is not None and jobs and suffixes.isdisjoint(LOSSY_SUFFIXES):
+        raise LfsalError("--quality requires JPEG or WebP output; pass --format jpeg or webp")
 
 
 def _is_stdin_file(path: Path) -> bool:

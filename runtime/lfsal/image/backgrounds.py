@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageColor
 
 from lfsal.image.decoding import DecodedImage, ImageSource
-from lfsal.video import is_video_file
+from lfsal.video.formats import is_video_file
 
 Color = str | tuple[int, int, int]
 """A color name or hex string that Pillow accepts, or an 8-bit RGB tuple."""

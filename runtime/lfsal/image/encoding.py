@@ -11,6 +11,11 @@ from PIL import ExifTags, Image
 from lfsal.errors import LfsalError, summarize_error
 from lfsal.filesystem import CHECKSUM_PLACEHOLDER, embed_checksum, write_atomically
 
+SUFFIXES_BY_FORMAT = {"png": (".png",), "webp": (".webp",), "jpeg": (".jpg", ".jpeg")}
+"""The values of `--format`."""
+LOSSY_SUFFIXES = SUFFIXES_BY_FORMAT["webp"] + SUFFIXES_BY_FORMAT["jpeg"]
+"""The formats that have a `quality`."""
+
 _SAVE_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
     # Run-length encoding is several times faster than zlib's default, at a similar file size.
     ".png": {"format": "PNG", "compress_type": zlib.Z_RLE},
@@ -22,12 +27,13 @@ _SAVE_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
 }
 
 
-def encode_image(image: Image.Image, suffix: str = ".png") -> bytes:
+def encode_image(image: Image.Image, suffix: str = ".png", quality: int | None = None) -> bytes:
     """Encode an image with its ICC profile. Its `Software` tag has its checksum.
 
     Args:
         image: The image to encode.
         suffix: The file suffix that selects the format, in any letter case.
+        quality: From 1 to 100, for `LOSSY_SUFFIXES`. By default JPEG has 95, and WebP is lossless.
 
     Returns:
         The content of the image file.
@@ -45,6 +51,8 @@ def encode_image(image: Image.Image, suffix: str = ".png") -> bytes:
         )
     if options["format"] == "JPEG" and image.mode == "RGBA":
         raise LfsalError("JPEG does not support transparency; write a .png or pass --background")
+    if quality is not None and suffix.lower() in LOSSY_SUFFIXES:
+        options = {"format": options["format"], "quality": quality}
     if options["format"] == "PNG":
         png_info = PngInfo()
         png_info.add_text("Software", CHECKSUM_PLACEHOLDER)
@@ -63,18 +71,19 @@ def encode_image(image: Image.Image, suffix: str = ".png") -> bytes:
     return bytes(content)
 
 
-def save_image(image: Image.Image, path: Path) -> None:
+def save_image(image: Image.Image, path: Path, quality: int | None = None) -> None:
     """Encode an image and write it atomically.
 
     Args:
         image: The image to write.
         path: The output file, whose suffix selects the format. Parent directories are created.
+        quality: As for `encode_image`.
 
     Raises:
         LfsalError: Encoding or writing failed. An existing file at `path` is unchanged.
     """
     try:
-        content = encode_image(image, path.suffix)
+        content = encode_image(image, path.suffix, quality)
         with write_atomically(path) as temporary_path:
             temporary_path.write_bytes(content)
     except (LfsalError, OSError, ValueError) as error:

@@ -3,17 +3,21 @@
 from typing import Any
 
 import av
-from av import AudioStream, Packet
-from av.container import OutputContainer
+from av import AudioFrame, AudioResampler, AudioStream, Packet
+from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
 from lfsal.video.formats import OutputFormat
+from lfsal.video.timestamps import is_mpeg_stream
 
-_FALLBACK_SAMPLE_RATE = 48_000
+_SAMPLE_RATE = 48_000
+_MIN_COPIED_SAMPLE_RATE = 16_000
+"""The MP4 muxer rejects MP3 below this."""
 _MAX_ENCODER_DELAY_SECONDS = 0.2
 """Initial padding beyond this is audio that an editor trimmed without removing its packets."""
 _BIT_RATE_PER_CHANNEL = 96_000
-# AAC and Opus both support these layouts. Other channel counts are mixed down to stereo.
+# AAC and Opus both support these layouts. Other channel counts become stereo, as does an
+# unknown one, which an MPEG stream has if its audio starts late.
 _LAYOUTS_BY_CHANNEL_COUNT = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}
 
 
@@ -31,11 +35,19 @@ class AudioTrack:
         self._source = source
         self._container = container
         self._previous_dts: int | None = None
-        codec_name = source.cctx.codec.canonical_name
-        # Copying would keep the trimmed audio in the file, and add it to a Matroska duration.
+        self._resampler: AudioResampler | None = None
+        self._source_format: tuple[object, ...] = ()
         decoder = source.cctx
+        codec_name = decoder.codec.canonical_name
+        # Copying would keep the trimmed audio in the file, and add it to a Matroska duration.
         is_trimmed = decoder.initial_padding > _MAX_ENCODER_DELAY_SECONDS * decoder.sample_rate
-        self._is_copied = codec_name in output_format.copied_audio_codecs and not is_trimmed
+        assert isinstance(source.container, InputContainer)
+        self._is_copied = (
+            codec_name in output_format.copied_audio_codecs
+            and decoder.sample_rate >= _MIN_COPIED_SAMPLE_RATE
+            and not is_trimmed
+            and not is_mpeg_stream(source.container)
+        )
         self.notice: str | None = None
         if self._is_copied:
             self._stream = container.add_stream_from_template(source)
@@ -58,16 +70,31 @@ class AudioTrack:
             return
         try:
             frames = self._source.decode(packet)
-        except av.InvalidDataError:
+        except av.FFmpegError:
             return  # A corrupt packet leaves a gap of a few milliseconds.
         for frame in frames:
-            for encoded_packet in self._stream.encode(frame):
-                self._mux_packet(encoded_packet)
+            source_format = (frame.format.name, frame.layout.name, frame.sample_rate)
+            if source_format != self._source_format:
+                self._encode_frame(None)
+                self._source_format = source_format
+                encoder = self._stream.cctx
+                # `async` fills a gap with silence, so that later samples stay synchronized.
+                self._resampler = AudioResampler(
+                    encoder.format, encoder.layout, _SAMPLE_RATE, options={"async": "1"}
+                )
+            self._encode_frame(frame)
 
     def flush(self) -> None:
-        """Write the samples that the encoder has buffered."""
-        if not self._is_copied:
+        """Write the samples that the resampler and the encoder have buffered."""
+        if self._resampler:
+            self._encode_frame(None)
             for packet in self._stream.encode(None):
+                self._mux_packet(packet)
+
+    def _encode_frame(self, frame: AudioFrame | None) -> None:
+        """Resample and encode `frame`. None flushes the resampler."""
+        for resampled_frame in self._resampler.resample(frame) if self._resampler else ():
+            for packet in self._stream.encode(resampled_frame):
                 self._mux_packet(packet)
 
     def _mux_packet(self, packet: Packet[Any]) -> None:
@@ -83,11 +110,8 @@ class AudioTrack:
 def _add_encoded_stream(
     container: OutputContainer, encoder_name: str, source: AudioStream
 ) -> AudioStream:
-    sample_rate = source.cctx.sample_rate
-    if sample_rate not in (av.Codec(encoder_name, "w").audio_rates or ()):
-        sample_rate = _FALLBACK_SAMPLE_RATE
     layout = _LAYOUTS_BY_CHANNEL_COUNT.get(source.cctx.channels, "stereo")
-    stream = container.add_stream(encoder_name, sample_rate, layout=layout)
+    stream = container.add_stream(encoder_name, _SAMPLE_RATE, layout=layout)
     assert isinstance(stream, AudioStream)
     stream.cctx.bit_rate = _BIT_RATE_PER_CHANNEL * stream.cctx.channels
     return stream

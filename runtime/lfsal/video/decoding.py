@@ -1,157 +1,134 @@
 """Validation and sequential decoding of an input video."""
 
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import av
-from av import Packet, VideoFrame, VideoStream
+from av import Packet, VideoCodecContext, VideoFrame, VideoStream
 from av.container import InputContainer
 from av.stream import Disposition, Stream
+from PIL import Image
 
 from lfsal.errors import LfsalError, summarize_error
+from lfsal.image.color_modes import attach_alpha
+from lfsal.image.orientation import apply_orientation
+from lfsal.video.filters import convert_frames
 from lfsal.video.formats import INPUT_DEMUXERS
-from lfsal.video.normalization import normalize_frames
-from lfsal.video.properties import is_hdr, read_properties
-from lfsal.video.truncation import read_declared_size
+from lfsal.video.properties import VideoProperties, is_hdr, read_properties
+from lfsal.video.timestamps import make_timestamps_increasing, remove_discontinuities
+from lfsal.video.truncation import validate_file_size
 
 MAX_FRAME_PIXELS = 36_000_000
 """The largest accepted width times height, which is slightly above 8K."""
 
-_MAX_BACKWARD_JUMP_SECONDS = 1
+_DEMUXER_OPTIONS = {"format_whitelist": ",".join(INPUT_DEMUXERS), "flv_full_metadata": "1"}
+# FFmpeg's own decoders of these codecs ignore the alpha channel.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
 
-def open_container(path: Path) -> InputContainer:
-    """Open a local video file for reading.
+class FrameTiming(NamedTuple):
+    """A frame's timestamp and duration, in the video's time base."""
+
+    pts: int | None
+    duration: int
+
+
+@contextmanager
+def open_reader(path: Path, thread_count: int) -> Iterator[VideoReader]:
+    """Open a video for the duration of the block.
 
     Args:
         path: The video file.
+        thread_count: The number of decoder and filter threads.
 
-    Returns:
-        The container, which the caller must close.
+    Yields:
+        The reader.
 
     Raises:
-        LfsalError: `path` is not a readable regular file in a supported format.
+        LfsalError: The file is unreadable, truncated or in an unsupported format, has no decodable
+            video stream, or exceeds `MAX_FRAME_PIXELS`.
     """
-    with _wrap_read_errors(path):
-        path.stat()  # Raises the specific error for a missing file.
-        if not path.is_file():  # Opening a FIFO would block.
-            raise LfsalError(f"{path}: is not a regular file")
-        try:
-            # FFmpeg would parse a relative path that contains a colon as a URL.
-            return av.open(
-                path.absolute(), "r", options={"format_whitelist": ",".join(INPUT_DEMUXERS)}
-            )
-        except (av.InvalidDataError, av.EOFError, av.ArgumentError) as error:
-            raise LfsalError(
-                f"{path}: unsupported video format, or corrupt or truncated file"
-            ) from error
+    with _open_container(path) as container:
+        with _wrap_read_errors(path):
+            reader = VideoReader(path, container, thread_count)
+        yield reader
 
 
 class VideoReader:
     """Reads the main video stream and the audio streams of a file.
 
     Attributes:
-        properties: The properties of the frames that `read_frames` yields.
+        properties: The properties of the video.
         audio_streams: The audio streams that have a decoder.
         frame_count: The number of frames, which may be an estimate, or None if it is unknown.
         notices: Messages about content that is converted or omitted. `read_frames` can add one.
     """
 
     def __init__(self, path: Path, container: InputContainer, thread_count: int) -> None:
-        """Validate a video and read its properties.
-
-        Args:
-            path: The video file.
-            container: The result of `open_container(path)`, from which nothing has been read.
-            thread_count: The number of decoder threads.
-
-        Raises:
-            LfsalError: The file is truncated, has no decodable video stream, or exceeds
-                `MAX_FRAME_PIXELS`.
-        """
+        """Use `open_reader` instead."""
         self._path = path
         self._container = container
         self._thread_count = thread_count
         self._corrupt_frame_count = 0
         # PyAV sets this flag, which generates timestamps in decoding order for H.264 in AVI.
         container.flags &= ~av.container.Flags.gen_pts.value
-        with _wrap_read_errors(path):
-            file_size = path.stat().st_size
-            declared_size = read_declared_size(path, container)
-            if file_size < declared_size:
-                raise LfsalError(
-                    f"{path}: truncated file: {file_size} of at least {declared_size} bytes"
-                )
-            self._stream = _select_video_stream(container, thread_count)
-            first_frame = _decode_first_frame(path)
-            self.properties = read_properties(self._stream, first_frame)
+        validate_file_size(path, container)
+        self._stream, self._decoder = _open_video_stream(container, thread_count)
+        first_frame, self.properties = _probe_video(path)
         self.audio_streams = [stream for stream in container.streams.audio if stream.cctx]
         estimated_count = (container.duration or 0) * self.properties.frame_rate / av.time_base
         self.frame_count = self._stream.frames or round(estimated_count) or None
         self.notices = list(self._describe_conversions(first_frame))
 
-    def read_frames(self, handle_audio: Callable[[Packet[Stream]], None]) -> Iterator[VideoFrame]:
+    def read_frames(
+        self, handle_audio: Callable[[Packet[Stream]], None]
+    ) -> Iterator[tuple[Image.Image, FrameTiming]]:
         """Decode the video stream. Corrupt frames are concealed or skipped, with a notice.
 
         Args:
             handle_audio: Called with each packet of `audio_streams`, in file order.
 
         Yields:
-            Frames with `properties`, in `yuv420p`, with strictly increasing timestamps.
+            Each upright frame as an image of one size, and its timing, which strictly increases.
 
         Raises:
-            LfsalError: Reading failed, or the timestamps jump backward.
+            LfsalError: Reading failed.
         """
         with _wrap_read_errors(self._path):
-            frames = self._repair_timestamps(self._decode_frames(handle_audio))
-            yield from normalize_frames(frames, self.properties, self._thread_count)
+            frames = make_timestamps_increasing(self._decode_frames(handle_audio), self.properties)
+            for frame in convert_frames(frames, self.properties, self._thread_count):
+                yield self._convert_to_image(frame), FrameTiming(frame.pts, frame.duration)
         if self._corrupt_frame_count:
             self.notices.append(f"corrupt frames skipped or concealed: {self._corrupt_frame_count}")
 
     def _decode_frames(
         self, handle_audio: Callable[[Packet[Stream]], None]
     ) -> Iterator[VideoFrame]:
-        start_time = Fraction(0)
-        if self._container.format.flags & av.format.Flags.ts_discont.value:
-            # An MPEG stream starts at an arbitrary clock value, which players ignore.
-            start_time = Fraction(self._container.start_time or 0, av.time_base)
-        for packet in self._container.demux(self._stream, *self.audio_streams):
-            _subtract_start_time(packet, start_time)
+        packets = self._container.demux(self._stream, *self.audio_streams)
+        for packet in remove_discontinuities(packets, self._container, self.properties.frame_rate):
             if packet.stream is not self._stream:
                 handle_audio(packet)
                 continue
-            try:
-                frames = self._stream.decode(packet)
-            except av.InvalidDataError:
-                self._corrupt_frame_count += 1
-                continue
-            for frame in frames:
+            frames = _decode_packet(self._decoder, packet)
+            self._corrupt_frame_count += frames is None
+            for frame in frames or ():
                 self._corrupt_frame_count += frame.is_corrupt
                 yield frame
 
-    def _repair_timestamps(self, frames: Iterator[VideoFrame]) -> Iterator[VideoFrame]:
-        """Fill in missing timestamps and durations, and separate duplicate timestamps."""
-        time_base = self.properties.time_base
-        nominal_duration = max(1, round(1 / (self.properties.frame_rate * time_base)))
-        previous_pts = None
-        for frame in frames:
-            pts = frame.best_effort_timestamp
-            if previous_pts is None:
-                pts = pts or 0
-            elif pts is None:
-                pts = previous_pts + nominal_duration
-            elif (previous_pts - pts) * time_base > _MAX_BACKWARD_JUMP_SECONDS:
-                raise ValueError(
-                    f"timestamps jump back from {float(previous_pts * time_base):.1f} s to "
-                    f"{float(pts * time_base):.1f} s, as in concatenated files; remux the video"
-                )
-            else:
-                pts = max(pts, previous_pts + 1)
-            frame.pts = previous_pts = pts
-            frame.duration = frame.duration or nominal_duration
-            yield frame
+    def _convert_to_image(self, frame: VideoFrame) -> Image.Image:
+        size = (frame.width, frame.height)
+        green, blue, red, *alpha = (
+            Image.frombytes("L", size, memoryview(plane), "raw", "L", plane.line_size)
+            for plane in frame.planes
+        )
+        image = Image.merge("RGB", (red, green, blue))
+        if alpha:
+            # A player that ignores the output's alpha channel must not reveal hidden colors.
+            image = attach_alpha(image, alpha[0])
+        return apply_orientation(image, self.properties.orientation)
 
     def _describe_conversions(self, first_frame: VideoFrame) -> Iterator[str]:
         streams = self._container.streams
@@ -161,10 +138,6 @@ class VideoReader:
             yield f"{bit_depth}-bit color is reduced to 8 bits"
         if first_frame.interlaced_frame:
             yield "interlaced frames are deinterlaced"
-        # The VP8 and VP9 decoders do not output the alpha channel that this WebM tag declares.
-        has_alpha_tag = any(key.lower() == "alpha_mode" for key in self._stream.metadata)
-        if has_alpha_tag or any(component.is_alpha for component in first_frame.format.components):
-            yield "the input's alpha channel is ignored"
         if streams.subtitles:
             yield "subtitles are omitted"
         for stream in streams.audio:
@@ -180,8 +153,21 @@ def _wrap_read_errors(path: Path) -> Iterator[None]:
         raise LfsalError(f"{path}: {summarize_error(error)}") from error
 
 
-def _select_video_stream(container: InputContainer, thread_count: int) -> VideoStream:
-    """Return the main video stream, with its decoder configured."""
+def _open_container(path: Path) -> InputContainer:
+    with _wrap_read_errors(path):
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a FIFO would block.
+            raise ValueError("is not a regular file")
+        try:
+            # FFmpeg would parse a relative path that contains a colon as a URL.
+            return av.open(path.absolute(), "r", options=_DEMUXER_OPTIONS)
+        except (av.InvalidDataError, av.EOFError, av.ArgumentError) as error:
+            raise ValueError("unsupported video format, or corrupt or truncated file") from error
+
+
+def _open_video_stream(
+    container: InputContainer, thread_count: int
+) -> tuple[VideoStream, VideoCodecContext]:
+    """Return the main video stream and its decoder."""
     stream = container.streams.best("video")
     if not isinstance(stream, VideoStream) or stream.disposition & Disposition.attached_pic:
         raise ValueError("has no video stream")
@@ -193,24 +179,38 @@ def _select_video_stream(container: InputContainer, thread_count: int) -> VideoS
             f"frame size {decoder.width}x{decoder.height} exceeds the limit of "
             f"{MAX_FRAME_PIXELS // 10**6} megapixels"
         )
+    if decoder.name in _ALPHA_DECODERS and "alpha_mode" in map(str.lower, stream.metadata):
+        decoder = _create_alpha_decoder(decoder)
     decoder.thread_type = "AUTO"
     decoder.thread_count = thread_count
-    return stream
+    return stream, decoder
 
 
-def _decode_first_frame(path: Path) -> VideoFrame:
+def _create_alpha_decoder(template: VideoCodecContext) -> VideoCodecContext:
+    decoder = av.CodecContext.create(_ALPHA_DECODERS[template.name], "r")
+    assert isinstance(decoder, VideoCodecContext)
+    for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
+        setattr(decoder, name, getattr(template, name))
+    return decoder
+
+
+def _decode_packet(decoder: VideoCodecContext, packet: Packet[Any]) -> list[VideoFrame] | None:
+    """Return the frames that `packet` completes, or None if it is corrupt."""
+    try:
+        return decoder.decode(packet)
+    except av.MemoryError:
+        raise
+    except av.FFmpegError:  # Decoders report invalid data with many error codes.
+        return None
+
+
+def _probe_video(path: Path) -> tuple[VideoFrame, VideoProperties]:
     """Decode one frame from a separate container, as not every format can seek back exactly."""
-    with open_container(path) as container:
-        for packet in container.demux(_select_video_stream(container, thread_count=1)):
-            try:
-                return next(iter(packet.decode()))
-            except av.InvalidDataError, StopIteration:
-                continue
-    raise ValueError("has no decodable video frame")
-
-
-def _subtract_start_time(packet: Packet[Stream], start_time: Fraction) -> None:
-    if start_time and packet.size:
-        offset = round(start_time / packet.time_base)
-        packet.pts = None if packet.pts is None else packet.pts - offset
-        packet.dts = None if packet.dts is None else packet.dts - offset
+    with _open_container(path) as container:
+        stream, decoder = _open_video_stream(container, thread_count=1)
+        for packet in container.demux(stream):
+            if frames := _decode_packet(decoder, packet):
+                return frames[0], read_properties(stream, decoder, frames[0])
+        raise ValueError(
+            f"no {decoder.name} frame can be decoded; the file is corrupt or encrypted"
+        )

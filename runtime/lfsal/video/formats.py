@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lfsal.errors import LfsalError
-from lfsal.filesystem import CHECKSUM_PLACEHOLDER
 
 
 class OutputFormat(NamedTuple):
@@ -16,6 +15,7 @@ class OutputFormat(NamedTuple):
         muxer_options: The muxer's options.
         video_encoder: The video encoder.
         video_options: The video encoder's options.
+        pixel_format: The video encoder's input.
         audio_encoder: The encoder for audio that is not copied.
         copied_audio_codecs: The audio codecs that the container's usual players decode.
     """
@@ -24,8 +24,14 @@ class OutputFormat(NamedTuple):
     muxer_options: Mapping[str, str]
     video_encoder: str
     video_options: Mapping[str, str]
+    pixel_format: str
     audio_encoder: str
     copied_audio_codecs: frozenset[str]
+
+    @property
+    def has_alpha(self) -> bool:
+        """Whether frames are stored with an alpha channel."""
+        return self.pixel_format.startswith("yuva")
 
 
 _COMMON_CODECS = frozenset({"aac", "ac3", "alac", "eac3", "mp3"})
@@ -37,6 +43,7 @@ _MP4 = OutputFormat(
     muxer_options={"movflags": "+faststart"},  # Playback can start during a download.
     video_encoder="libx264",
     video_options={"preset": "veryfast", "crf": "18"},
+    pixel_format="yuv420p",
     audio_encoder="aac",
     copied_audio_codecs=_COMMON_CODECS,
 )
@@ -55,17 +62,27 @@ OUTPUT_FORMATS = {
         video_encoder="libvpx-vp9",
         # A bit rate of 0 selects constant quality.
         video_options={"deadline": "realtime", "cpu-used": "7", "crf": "22", "b": "0"},
+        pixel_format="yuv420p",
         audio_encoder="libopus",
         copied_audio_codecs=_WEBM_CODECS,
     ),
 }
 """The output formats by lower-case file suffix."""
 
-TRANSPARENT_SUFFIX = ".webm"
-"""The only output format with an alpha channel."""
-
-OUTPUT_METADATA = {"comment": f"Created with {CHECKSUM_PLACEHOLDER}"}
-"""The container tags that identify outputs."""
+TRANSPARENT_FORMATS = {
+    ".webm": OUTPUT_FORMATS[".webm"]._replace(pixel_format="yuva420p"),
+    ".mov": OUTPUT_FORMATS[".mov"]._replace(
+        video_encoder="prores_ks",
+        video_options={
+            "profile": "4444",
+            "vendor": "apl0",
+            "flags": "+qscale",
+            "global_quality": "472",
+        },
+        pixel_format="yuva444p10le",
+    ),
+}
+"""The output formats with an alpha channel."""
 
 _INPUT_SUFFIXES_BY_DEMUXER = {
     "mov": (".mp4", ".m4v", ".mov", ".3gp"),
@@ -78,16 +95,21 @@ _INPUT_SUFFIXES_BY_DEMUXER = {
 }
 INPUT_DEMUXERS = tuple(_INPUT_SUFFIXES_BY_DEMUXER)
 """The accepted demuxers. Playlist formats, which would open other files and URLs, are excluded."""
-INPUT_SUFFIXES = frozenset().union(*_INPUT_SUFFIXES_BY_DEMUXER.values())
-"""The lower-case suffixes of input videos. The demuxer is selected by content."""
+_INPUT_SUFFIXES = frozenset().union(*_INPUT_SUFFIXES_BY_DEMUXER.values())
 
 
-def select_output_format(path: Path, is_transparent: bool) -> OutputFormat:
+def is_video_file(path: Path) -> bool:
+    """Return whether `path` has a video's suffix and is not hidden. The file is not read."""
+    return path.suffix.lower() in _INPUT_SUFFIXES and not path.name.startswith(".")
+
+
+def select_output_format(path: Path, needs_alpha: bool, prefers_alpha: bool) -> OutputFormat:
     """Select the format of an output file by its suffix.
 
     Args:
         path: The output file.
-        is_transparent: Whether the output has an alpha channel.
+        needs_alpha: Whether the output is useless without an alpha channel.
+        prefers_alpha: Whether to store an alpha channel if the format has one.
 
     Returns:
         The container and its codecs.
@@ -98,12 +120,14 @@ def select_output_format(path: Path, is_transparent: bool) -> OutputFormat:
     suffix = path.suffix.lower()
     if suffix not in OUTPUT_FORMATS:
         raise LfsalError(
-            f"cannot write {path}: unsupported video suffix '{path.suffix}'; "
-            f"expected one of {', '.join(OUTPUT_FORMATS)}"
+            f"cannot write {path}: unsupported video suffix '{path.suffix}'; expected one of "
+            f"{', '.join(OUTPUT_FORMATS)}, or a directory with --format png"
         )
-    if is_transparent and suffix != TRANSPARENT_SUFFIX:
+    if (needs_alpha or prefers_alpha) and suffix in TRANSPARENT_FORMATS:
+        return TRANSPARENT_FORMATS[suffix]
+    if needs_alpha:
         raise LfsalError(
-            f"cannot write {path}: H.264 does not support transparency; "
-            f"write a {TRANSPARENT_SUFFIX} or pass --background"
+            f"cannot write {path}: H.264 does not support transparency; write a .mov, a .webm "
+            "or a directory with --format png, or pass --background"
         )
     return OUTPUT_FORMATS[suffix]

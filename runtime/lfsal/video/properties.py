@@ -4,15 +4,15 @@ import struct
 from fractions import Fraction
 from typing import NamedTuple
 
-from av import VideoFrame, VideoStream
+from av import VideoCodecContext, VideoFrame, VideoStream
 from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc
 
 # Matrix coefficients, as numbered by ITU-T H.273.
-MATRIX_BT709 = 1
-MATRIX_UNSPECIFIED = 2
+_MATRIX_BT709 = 1
 _MATRIX_RESERVED = 3
-MATRIX_BT601 = 6
-_YUV_MATRICES = (MATRIX_BT709, MATRIX_UNSPECIFIED, 4, 5, MATRIX_BT601, 7, 9)
+_MATRIX_BT601 = 6
+_MATRIX_BT2020 = 9
+_YUV_MATRICES = (_MATRIX_BT709, 4, 5, _MATRIX_BT601, 7, _MATRIX_BT2020)
 """The matrices that libswscale converts to and from RGB."""
 
 _MAX_STANDARD_DEFINITION_PIXELS = 1024 * 576
@@ -42,23 +42,29 @@ class ColorTags(NamedTuple):
 
 
 class VideoProperties(NamedTuple):
-    """The properties of a video's frames after they are converted to 8-bit SDR YUV.
+    """The properties of a video, from its container and its first frame.
 
     Attributes:
-        size: The stored width and height, before rotation.
+        size: The stored width and height, after cropping and before rotation.
+        crop: The top, bottom, left and right borders that the container hides, in pixels.
         sample_aspect_ratio: A pixel's displayed width divided by its height.
+        coded_sample_aspect_ratio: The same for the first frame, ignoring the container's value.
         display_matrix: The container's 3 x 3 display transform, or None.
         time_base: The unit of timestamps, in seconds.
         frame_rate: The nominal frame rate. Timestamps may deviate from it.
-        color: The color description.
+        color: The color description of the output.
+        has_alpha: Whether frames have an alpha channel.
     """
 
     size: tuple[int, int]
+    crop: tuple[int, int, int, int]
     sample_aspect_ratio: Fraction
+    coded_sample_aspect_ratio: Fraction
     display_matrix: tuple[int, ...] | None
     time_base: Fraction
     frame_rate: Fraction
     color: ColorTags
+    has_alpha: bool
 
     @property
     def orientation(self) -> int:
@@ -70,36 +76,46 @@ class VideoProperties(NamedTuple):
         key = (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
         return _EXIF_ORIENTATIONS[key]
 
-    @property
-    def square_pixel_size(self) -> tuple[int, int]:
-        """The width and height with square pixels, before rotation."""
-        width, height = self.size
-        return max(1, round(width * self.sample_aspect_ratio)), height
-
-    @property
-    def effective_matrix(self) -> int:
-        """`color.matrix`, or the one that players assume for this size if it is unspecified."""
-        if self.color.matrix != MATRIX_UNSPECIFIED:
-            return self.color.matrix
-        width, height = self.size
-        return MATRIX_BT709 if width * height > _MAX_STANDARD_DEFINITION_PIXELS else MATRIX_BT601
-
 
 def is_hdr(frame: VideoFrame) -> bool:
     """Return whether the transfer function of `frame` is PQ or HLG."""
     return frame.color_trc in _HDR_TRANSFERS
 
 
-def read_properties(stream: VideoStream, first_frame: VideoFrame) -> VideoProperties:
-    """Return the properties of `stream`, whose first decoded frame is `first_frame`."""
+def select_matrix(frame: VideoFrame) -> int:
+    """Return the color matrix of `frame`, or the one that players assume for its size.
+
+    Raises:
+        ValueError: libswscale cannot convert the matrix to RGB.
+    """
+    if frame.colorspace in _YUV_MATRICES:
+        return frame.colorspace
+    if frame.colorspace > _MATRIX_RESERVED:
+        raise ValueError(f"unsupported color matrix {frame.colorspace} (ITU-T H.273)")
+    if is_hdr(frame):
+        return _MATRIX_BT2020
+    is_high_definition = frame.width * frame.height > _MAX_STANDARD_DEFINITION_PIXELS
+    return _MATRIX_BT709 if is_high_definition else _MATRIX_BT601
+
+
+def read_properties(
+    stream: VideoStream, decoder: VideoCodecContext, first_frame: VideoFrame
+) -> VideoProperties:
+    """Return the properties of `stream`, of which `decoder` has just decoded `first_frame`."""
     display_matrix = first_frame.side_data.get("DISPLAYMATRIX")
+    crop_bytes = stream.cctx.coded_side_data.get("frame_cropping", bytes(16))
+    top, bottom, left, right = struct.unpack("<4I", crop_bytes)
+    pixel_format = first_frame.format
     return VideoProperties(
-        size=(first_frame.width, first_frame.height),
+        size=(first_frame.width - left - right, first_frame.height - top - bottom),
+        crop=(top, bottom, left, right),
         sample_aspect_ratio=Fraction(1) * (stream.sample_aspect_ratio or 1),
+        coded_sample_aspect_ratio=Fraction(1) * (decoder.sample_aspect_ratio or 1),
         display_matrix=struct.unpack("=9i", bytes(display_matrix)) if display_matrix else None,
         time_base=Fraction(1) * stream.time_base,
         frame_rate=_select_frame_rate(stream),
         color=_select_color_tags(first_frame),
+        has_alpha=pixel_format.has_palette or any(c.is_alpha for c in pixel_format.components),
     )
 
 
@@ -111,11 +127,8 @@ def _select_frame_rate(stream: VideoStream) -> Fraction:
 
 def _select_color_tags(frame: VideoFrame) -> ColorTags:
     """Return the tags of `frame`, except where its conversion to SDR YUV changes them."""
-    if frame.colorspace > _MATRIX_RESERVED and frame.colorspace not in _YUV_MATRICES:
-        raise ValueError(f"unsupported color matrix {frame.colorspace} (ITU-T H.273)")
     if is_hdr(frame):
-        return ColorTags(MATRIX_BT709, ColorRange.MPEG, ColorPrimaries.BT709, ColorTrc.BT709)
-    tags = ColorTags(frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc)
-    if frame.format.is_rgb or frame.format.has_palette or tags.matrix not in _YUV_MATRICES:
-        return tags._replace(matrix=MATRIX_BT709, range=ColorRange.MPEG)
-    return tags._replace(range=tags.range or ColorRange.MPEG)
+        return ColorTags(_MATRIX_BT709, ColorRange.MPEG, ColorPrimaries.BT709, ColorTrc.BT709)
+    is_rgb = frame.format.is_rgb or frame.format.has_palette
+    color_range = ColorRange.MPEG if is_rgb else frame.color_range or ColorRange.MPEG
+    return ColorTags(select_matrix(frame), color_range, frame.color_primaries, frame.color_trc)

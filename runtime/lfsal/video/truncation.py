@@ -1,36 +1,55 @@
 """Detection of truncated files, which FFmpeg's demuxers read to their end without an error."""
 
+import os
 from pathlib import Path
+from typing import BinaryIO
 
 from av.container import InputContainer
 
-_HEADER_BYTE_COUNT = 256
+_HEADER_BYTE_COUNT = 2**16
 _MATROSKA_SEGMENT_ID = b"\x18\x53\x80\x67"
-_UNKNOWN_RIFF_SIZE = 0xFFFFFFFF
+_UNKNOWN_RIFF_SIZE = b"\xff\xff\xff\xff"
+_ASF_FILE_PROPERTIES_ID = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
-def read_declared_size(path: Path, container: InputContainer) -> int:
-    """Read the minimum file size that a container's header or index declares.
+def validate_file_size(path: Path, container: InputContainer) -> None:
+    """Check that the file `path`, opened as `container`, is as large as its header or index says.
 
-    Args:
-        path: The video file.
-        container: The same file, opened.
-
-    Returns:
-        The size in bytes, or 0 if none is declared, as in MPEG-TS or a live WebM recording.
+    Raises:
+        ValueError: The file is truncated.
     """
+    file_size = path.stat().st_size
+    declared_size = _read_declared_size(path, container)
+    if file_size < declared_size:
+        raise ValueError(f"truncated file: {file_size} of at least {declared_size} bytes")
+
+
+def _read_declared_size(path: Path, container: InputContainer) -> int:
+    """Return the size in bytes, or 0 if none is declared, as in MPEG-TS or a live recording."""
     demuxer = container.format.name.partition(",")[0]
     if demuxer == "mov":
         indexes = [stream.index_entries for stream in container.streams]
         return max((index[-1].pos + index[-1].size for index in indexes if index), default=0)
+    if demuxer == "flv":
+        return int(float(container.metadata.get("filesize", 0)))
     with path.open("rb") as file:
+        if demuxer == "avi":
+            return _read_riff_end(file)
         header = file.read(_HEADER_BYTE_COUNT)
     if demuxer == "matroska":
         return _parse_matroska_segment_end(header)
-    if demuxer == "avi":
-        riff_size = int.from_bytes(header[4:8], "little")
-        return 0 if riff_size == _UNKNOWN_RIFF_SIZE else riff_size
+    if demuxer == "asf":
+        # The object's size and a file ID precede the file size.
+        return int.from_bytes(header.partition(_ASF_FILE_PROPERTIES_ID)[2][24:32], "little")
     return 0
+
+
+def _read_riff_end(file: BinaryIO) -> int:
+    """Return the offset of the end of the last RIFF chunk. A large AVI has one per gigabyte."""
+    end = 0
+    while (header := file.read(8)).startswith(b"RIFF") and header[4:] != _UNKNOWN_RIFF_SIZE:
+        end = file.seek(int.from_bytes(header[4:], "little"), os.SEEK_CUR)
+    return end
 
 
 def _parse_matroska_segment_end(header: bytes) -> int:
