@@ -28,6 +28,15 @@ def photos(tmp_path):
     [
         (["blur", "--blur-radius", 0.02], lambda result: result.blur(0.02)),
         (["crop", "--aspect", "4:5", "--margin", 0.1], lambda result: result.crop(0.8, 0.1)),
+        (["cutout", "--largest"], lambda result: result.select(largest=True).cutout()),
+        (
+            ["mask", "--box", "10,20,150,160"],
+            lambda result: result.select(box=(10, 20, 150, 160)).mask,
+        ),
+        (
+            ["mask", "--point", "5,6", "--point", "120,100"],
+            lambda result: result.select(point=[(5, 6), (120, 100)]).mask,
+        ),
         (["cutout", "--margin", 0], lambda result: result.cutout(margin=0)),
         (["cutout", "--background", ASTRONAUT], lambda result: result.cutout(ASTRONAUT)),
     ],
@@ -130,6 +139,8 @@ def test_directory_job_reports_skipped_video(cli, photos, tmp_path):
         (["--output", "crop", "--size", "0x9"], "--size must be from 1x1"),
         (["--output", "crop", "--size", "9x9", "--aspect", 1], "cannot be combined"),
         (["--point", "1,2", "--largest"], "--point and --largest cannot be combined"),
+        (["--point", "1"], "expected X,Y"),
+        (["--point", "9000,2"], "outside"),
         (["--quality", 80], "--quality requires JPEG or WebP"),
         (["--quality", 101], "must be at most 100"),
         (["--format", "webp"], "contradicts the suffix"),

@@ -11,7 +11,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 from helpers import ASTRONAUT, compute_iou
 from lfsal.backends.onnx import OnnxBackend
@@ -204,6 +204,28 @@ def test_blur_keeps_the_subject_and_matches_the_photo_blur(run_predict, predicto
     assert np.abs(actual - original)[np.asarray(result.matte()) == 255].mean() < 4
     blur_error = np.abs(actual - np.asarray(result.blur()))[background].mean()
     assert blur_error < 0.5 * np.abs(actual - original)[background].mean()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected_halves"),
+    [
+        ((), [True, True]),
+        (("--point", "290,120"), [False, True]),
+        (("--box", "0,0,200,240"), [True, False]),
+        (("--largest",), [True, False]),
+    ],
+)
+def test_selection_on_the_first_frame_is_followed(
+    run_predict, tmp_path, arguments, expected_halves
+):
+    images = [Image.new("RGB", (400, 240), "white") for _ in range(4)]
+    for index, image in enumerate(images):
+        ImageDraw.Draw(image).circle((110, 120 + 8 * index), 60, "red")
+        ImageDraw.Draw(image).circle((290, 120 + 8 * index), 50, "red")
+    video = write_video(tmp_path / "input.mp4", images, timestamps_ms=range(0, 160, 40))
+    output, _ = run_predict(video, *arguments)
+    halves = np.hsplit(read_mask(output, -1), 2)
+    assert [half.max() > 127 for half in halves] == expected_halves
 
 
 def test_overlay_tints_only_the_subject(run_predict, video, photo_mask):
@@ -588,6 +610,7 @@ def test_invalid_arguments_are_refused(assert_refused, cli, video):
     assert_refused(video, "--refine with --output overlay", "--output", "overlay", "--refine")
     assert_refused(video, "--size is not supported", "--output", "cutout", "--size", "9x9")
     assert_refused(video, "--quality requires JPEG or WebP", "--quality", 80)
+    assert_refused(video, "outside", "--point", "160,0")
     assert_refused(video, "requires a directory", "--format", "png")
     assert_refused(ASTRONAUT, "input.mp4 is a video", "--output", "cutout", "--background", video)
     assert_refused(video, "unsupported video suffix '.png'", suffix=".png")

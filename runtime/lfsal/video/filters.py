@@ -11,8 +11,8 @@ from av.video.reformatter import ColorTrc
 
 from lfsal.video.properties import VideoProperties, is_hdr, select_matrix
 
-# With these flags, a conversion to RGB and back neither darkens a frame nor blurs its chroma.
-_SCALE_FLAGS = "neighbor+accurate_rnd+full_chroma_int"
+# With these options, a conversion to RGB and back neither darkens a frame nor blurs its chroma.
+_SCALE_OPTIONS = "flags=neighbor+accurate_rnd+full_chroma_int:in_chroma_loc=center"
 
 # The inverse transfer functions of ITU-R BT.2100, from a signal X to light in units of 1000 nits.
 _LINEARIZATIONS: dict[int, str] = {
@@ -76,7 +76,7 @@ def _list_filters(frame: VideoFrame, properties: VideoProperties) -> Iterator[tu
         yield "bwdif", "mode=send_frame"
         yield "settb", str(properties.time_base)  # bwdif halves the time base.
     # Cropping follows the conversion to RGB, in which an offset can be odd.
-    yield "scale", f"in_color_matrix={select_matrix(frame)}:flags={_SCALE_FLAGS}"
+    yield "scale", f"in_color_matrix={select_matrix(frame)}:{_SCALE_OPTIONS}"
     if is_hdr(frame):
         yield "format", "gbrap16" if properties.has_alpha else "gbrp16"
         yield _create_lookup_filter(_LINEARIZATIONS[frame.color_trc])
