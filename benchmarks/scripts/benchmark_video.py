@@ -8,18 +8,22 @@ Linux only. The input is a 720p H.264 video that is encoded from the images in t
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import av
+import numpy as np
 from av.video.frame import PictureType
 from benchmark_runtime import PREDICT_COMMAND, Comparison, measure_peak_memory_mb, print_comparisons
 
 import lfsal
 from lfsal.arguments import JSON_ARGUMENT, argument, command
+from lfsal.backends import RefinerBackend, open_backend
 from lfsal.errors import LfsalError
 from lfsal.image.decoding import DecodedImage, is_image_file
 from lfsal.image.resize import resize_image
 from lfsal.output_options import OutputOptions
 from lfsal.parallel import get_cpu_count
+from lfsal.refiner import FRAME_REFINER_PATH
 from lfsal.video.formats import OUTPUT_FORMATS
 from lfsal.video.pipeline import process_video
 from lfsal_benchmarks.profiling.timing import (
@@ -31,7 +35,7 @@ from lfsal_benchmarks.profiling.timing import (
 FRAME_SIZE = (1280, 720)
 FRAME_RATE = 30
 FRAME_COUNT = 60
-LENGTH_FACTOR = 10
+LENGTH_FACTOR = 5
 
 
 def encode_frames(frames: Iterator[av.VideoFrame], path: Path) -> None:
@@ -60,46 +64,34 @@ def transcode_video(input_path: Path, output_path: Path) -> None:
         encode_frames(container.decode(video=0), output_path)
 
 
-def repeat_video(input_path: Path, output_path: Path) -> None:
-    """Write the packets of a video `LENGTH_FACTOR` times in a row."""
-    with av.open(output_path, "w") as output:
-        for repetition in range(LENGTH_FACTOR):
-            with av.open(input_path) as container:
-                source = container.streams.video[0]
-                if not output.streams:
-                    output.add_stream_from_template(source)
-                offset = repetition * round(FRAME_COUNT / (FRAME_RATE * source.time_base))
-                for packet in container.demux(source):
-                    if packet.pts is not None and packet.dts is not None:
-                        packet.pts += offset
-                        packet.dts += offset
-                        packet.stream = output.streams.video[0]
-                        output.mux(packet)
-
-
 def benchmark_blur(video_path: Path, image_path: Path, output_path: Path) -> Iterator[Comparison]:
-    """Yield the blur's time and frame rate, against a transcode plus the model on each frame."""
+    """Yield the blur's time, against a transcode plus one run of each model on each frame."""
     thread_count = get_cpu_count()
     predictor = lfsal.load(threads=1)
-    baseline_predictor = lfsal.load(threads=thread_count)
-    pixels = DecodedImage(image_path).to_model_input(predictor.info.input_size)
+    image = DecodedImage(image_path)
+    student = lfsal.load(threads=thread_count).backend
+    refiner = cast(RefinerBackend, open_backend(FRAME_REFINER_PATH, thread_count))
+    student_input = image.to_model_input(student.info.input_size)
+    refiner_input = image.to_model_input(refiner.info.input_size)
+    logits = np.zeros((refiner.info.input_size // 4,) * 2, np.float32)
+    frames = range(FRAME_COUNT)
     functions: dict[str, BenchmarkFunction] = {
         "blur": lambda: process_video(
             video_path, output_path, predictor, OutputOptions("blur"), thread_count
         ),
         "transcode": lambda: transcode_video(video_path, output_path),
-        "model": lambda: [baseline_predictor.backend.run(pixels) for _ in range(FRAME_COUNT)],
+        "model": lambda: sum(student.run(student_input).size for _ in frames),
+        "refiner": lambda: sum(refiner.refine(refiner_input, logits).alpha.size for _ in frames),
     }
     latencies = measure_median_latencies(functions, duration_seconds=0, min_round_count=3)
-    blur_ms, transcode_ms, model_ms = (latencies[name] / FRAME_COUNT for name in functions)
-    baseline_ms = transcode_ms + model_ms
-    baseline_name = f"transcode ({transcode_ms:.1f}) + model ({model_ms:.1f})"
-    yield Comparison("720p to blur, ms per frame", blur_ms, baseline_name, baseline_ms)
-    yield Comparison("720p to blur, FPS", 1000 / blur_ms, "transcode + model", 1000 / baseline_ms)
+    baselines_ms = {name: latency / FRAME_COUNT for name, latency in latencies.items()}
+    blur_ms = baselines_ms.pop("blur")
+    name = " + ".join(f"{name} ({latency:.1f})" for name, latency in baselines_ms.items())
+    yield Comparison("720p to blur, ms per frame", blur_ms, name, sum(baselines_ms.values()))
 
 
-def benchmark_length(video_path: Path, output_path: Path) -> Iterator[Comparison]:
-    """Yield the command's time and peak memory on a longer video, against `video_path`."""
+def benchmark_length(video_path: Path, long_path: Path, output_path: Path) -> Iterator[Comparison]:
+    """Yield the command's time and peak memory on `long_path`, against `video_path`."""
 
     def measure_command(input_path: Path) -> tuple[float, float]:
         """Return the seconds and the peak megabytes of one run."""
@@ -108,8 +100,6 @@ def benchmark_length(video_path: Path, output_path: Path) -> Iterator[Comparison
         latency_ms = measure_latency_ms(lambda: peaks_mb.append(measure_peak_memory_mb(argv)))
         return latency_ms / 1000, peaks_mb[0]
 
-    long_path = video_path.with_stem("long")
-    repeat_video(video_path, long_path)
     name = f"lfsal predict, {LENGTH_FACTOR * FRAME_COUNT} frames"
     for unit, value, baseline_value in zip(
         ("s", "MB"), measure_command(long_path), measure_command(video_path), strict=True
@@ -133,11 +123,13 @@ def main(frame_directory: Path, as_json: bool) -> None:
     with tempfile.TemporaryDirectory() as directory_name:
         video_path = Path(directory_name, "input.mp4")
         output_path = Path(directory_name, "output.mp4")
-        images = (resize_image(DecodedImage(path).rgb, FRAME_SIZE) for path in image_paths)
+        long_path = Path(directory_name, "long.mp4")
+        images = [resize_image(DecodedImage(path).rgb, FRAME_SIZE) for path in image_paths]
         encode_frames(map(av.VideoFrame.from_ndarray, images), video_path)
+        encode_frames(map(av.VideoFrame.from_ndarray, images * LENGTH_FACTOR), long_path)
         comparisons = [
             *benchmark_blur(video_path, image_paths[0], output_path),
-            *benchmark_length(video_path, output_path),
+            *benchmark_length(video_path, long_path, output_path),
         ]
     print_comparisons(comparisons, as_json)
 

@@ -589,7 +589,7 @@ def test_live_webm_without_a_declared_size_is_accepted(run_predict, tmp_path):
 def test_file_that_is_not_a_video_is_refused(assert_refused, video, content):
     path = video.with_name("other.mp4")
     path.write_bytes(content)
-    assert_refused(path, "unsupported video format")
+    assert_refused(path, "unsupported video format" if content else "the file is empty")
 
 
 def test_audio_only_file_is_refused(assert_refused, tmp_path):

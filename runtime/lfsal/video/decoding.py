@@ -157,6 +157,8 @@ def _open_container(path: Path) -> InputContainer:
     with _wrap_read_errors(path):
         if not stat.S_ISREG(path.stat().st_mode):  # Opening a FIFO would block.
             raise ValueError("is not a regular file")
+        if not path.stat().st_size:
+            raise ValueError("the file is empty")
         try:
             # FFmpeg would parse a relative path that contains a colon as a URL.
             return av.open(path.absolute(), "r", options=_DEMUXER_OPTIONS)
