@@ -29,7 +29,7 @@ def score_video(
     changes, true_changes = (
         np.diff([mask > 127 for mask in sequence], axis=0) for sequence in (masks, references)
     )
-    iou = np.mean(list(map(compute_iou, masks, references)))
+    iou = np.mean(list(map(compute_iou, masks, references, strict=True)))
     return float(iou), np.count_nonzero(changes & ~true_changes) / changes.size
 
 

@@ -156,7 +156,7 @@ def _record_streams() -> list[Case]:
 
     other = (450, 280, 540, 360)
     pair = [draw_moving(index, other) for index in range(3)]
-    hidden = [*pair, create_scene([other]), pair[2]]
+    hidden = [*pair, create_scene([other]), draw_moving(25, other)]
     cases: list[tuple[str, list[Case], Case | None]] = [
         ("object joins", [draw_moving(0)] + [draw_moving(i, other) for i in range(1, 27)], None),
         (

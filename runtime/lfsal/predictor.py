@@ -84,7 +84,7 @@ class Predictor:
         """Start predicting the consecutive frames of one camera or video.
 
         With an argument, the stream follows only what `Result.select` finds with it in the first
-        frame of each scene.
+        frame.
 
         Args:
             point: The `(x, y)` of a pixel on the subject, or a sequence of such points.

@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
+from record_matte_vectors import create_fake_predictor, create_scene, draw_scene
 
 import lfsal
 from helpers import ASTRONAUT
 from lfsal.image.orientation import EXIF_TRANSPOSES
-from lfsal.postprocessing.boxes import compute_union
-from lfsal.postprocessing.components import find_components
 from lfsal.postprocessing.cropping import select_crop
 from lfsal.refiner import FRAME_REFINER_PATH, Refiner
 
@@ -25,12 +24,6 @@ FACE = np.s_[90:160, 195:255]
 def get_resident_memory_bytes():
     resident_page_count = int(Path("/proc/self/statm").read_text().split()[1])
     return resident_page_count * os.sysconf("SC_PAGE_SIZE")
-
-
-def find_visible_box(cutout):
-    """Return the bounding box of the pixels that are not transparent, except specks."""
-    components = find_components(np.asarray(cutout)[..., 3] > 0)
-    return compute_union(component.box for component in components)
 
 
 def test_mask_separates_foreground_from_background(predictor):
@@ -203,11 +196,12 @@ def test_background_image_is_converted_to_profile_of_photo(predictor):
 
 
 @pytest.mark.parametrize("aspect", [None, 0.3, 4])
-def test_trimmed_cutout_has_whole_subject_and_margin(predictor, aspect):
-    result = predictor.predict(BUDGIE)
+def test_trimmed_cutout_has_whole_subject_and_margin(aspect):
+    scene = create_scene([(60, 90, 190, 330), (480, 0, 580, 70)])
+    result = create_fake_predictor().predict(draw_scene(scene))
     full, trimmed = result.cutout(), result.cutout(aspect=aspect, margin=0.1)
-    subject = full.crop(find_visible_box(full))
-    left, top, right, bottom = box = find_visible_box(trimmed)
+    subject = full.crop(full.getbbox())
+    left, top, right, bottom = box = trimmed.getbbox()
     assert np.array_equal(trimmed.crop(box), subject)
     distances = (left, top, trimmed.width - right, trimmed.height - bottom)
     assert min(distances) == pytest.approx(0.1 * max(subject.size), abs=1)

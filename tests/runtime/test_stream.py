@@ -67,6 +67,21 @@ def test_selection_is_kept_while_subject_is_hidden(selection):
     assert predict_boxes(stream, SUBJECT_BOX, OTHER_BOX) == [SUBJECT_BOX]
 
 
+def test_selection_is_found_again_beside_its_last_position():
+    stream = create_fake_predictor().stream(largest=True)
+    predict_boxes(stream, SUBJECT_BOX, OTHER_BOX)
+    assert predict_boxes(stream, OTHER_BOX) == []
+    assert predict_boxes(stream, (200, 100, 300, 260), OTHER_BOX) == [(200, 100, 300, 260)]
+
+
+def test_lost_selection_is_not_replaced_by_its_neighbor():
+    neighbor_box = (160, 100, 220, 200)
+    stream = create_fake_predictor().stream(largest=True)
+    predict_boxes(stream, SUBJECT_BOX, neighbor_box)
+    for _ in range(2):
+        assert predict_boxes(stream, neighbor_box) == []
+
+
 def test_invalid_selection_is_rejected(predictor):
     with pytest.raises(ValueError, match="at most one"):
         predictor.stream(point=(1, 1), largest=True)

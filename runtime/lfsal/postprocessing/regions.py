@@ -109,9 +109,18 @@ class Region:
 
     def keep_overlapping(self, reference: Region) -> Region:
         """Return the prediction with only the components that overlap those of `reference`."""
+        return self._filter_components(reference, keeps_overlapping=True)
+
+    def remove_overlapping(self, reference: Region) -> Region:
+        """Return the prediction without the components that overlap those of `reference`."""
+        return self._filter_components(reference, keeps_overlapping=False)
+
+    def _filter_components(self, reference: Region, keeps_overlapping: bool) -> Region:
         is_reference = reference.resample(self.box).is_foreground
         return self.keep_components(
-            component for component in self.components if (component.mask & is_reference).any()
+            component
+            for component in self.components
+            if (component.mask & is_reference).any() == keeps_overlapping
         )
 
 

@@ -17,7 +17,7 @@ SCENE_CUT_CONTRAST_GAIN = 1.8
 SCENE_CUT_OFFSET = 12
 
 
-def compare_frames(current: UInt8Array, previous: UInt8Array) -> UInt8Array | None:
+def compare_frames(current: UInt8Array, previous: UInt8Array) -> tuple[UInt8Array, bool]:
     """Compute how much each pixel changed.
 
     Args:
@@ -25,15 +25,15 @@ def compare_frames(current: UInt8Array, previous: UInt8Array) -> UInt8Array | No
         previous: The frame before it, in the same form.
 
     Returns:
-        The S x S sums of absolute channel differences, limited to 255, or None at a scene cut.
+        The S x S sums of absolute channel differences, limited to 255, and whether the frames are
+        from different scenes.
     """
     differences = np.maximum(current, previous) - np.minimum(current, previous)
     red, green, blue = differences.astype(np.uint16).transpose(2, 0, 1)
     distances = red + green + blue  # Faster than `sum` over an axis of length 3.
     contrast = current[..., 1].astype(np.float32).std()
-    if distances.mean() > SCENE_CUT_CONTRAST_GAIN * contrast + SCENE_CUT_OFFSET:
-        return None
-    return np.minimum(distances, 255).astype(np.uint8)
+    is_cut = distances.mean() > SCENE_CUT_CONTRAST_GAIN * contrast + SCENE_CUT_OFFSET
+    return np.minimum(distances, 255).astype(np.uint8), bool(is_cut)
 
 
 def smooth_region(current: Region, previous: Region, color_distances: Region) -> Region:
@@ -46,7 +46,7 @@ def smooth_region(current: Region, previous: Region, color_distances: Region) ->
     Args:
         current: The prediction for this frame.
         previous: The smoothed prediction for the previous frame.
-        color_distances: The result of `compare_frames`, in place of logits.
+        color_distances: The distances from `compare_frames`, in place of logits.
 
     Returns:
         A prediction for the box of `current`.
