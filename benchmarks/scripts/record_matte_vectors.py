@@ -143,7 +143,7 @@ def _record_photos() -> list[Case]:
                 "scene": scene,
                 "selection": selection,
                 "subjects": [subject.box for subject in result.subjects],
-                "regions": [layer.box for layer in result.layers],
+                "regions": [layer.box for layer in result._layers],
             }
         )
     return records

@@ -34,10 +34,11 @@ class Pipeline:
         """The saliency model."""
         return open_backend(self.path, self.threads)
 
-    def open_image(self, source: ImageSource) -> RegionPredictor:
+    def open_image(self, source: ImageSource | DecodedImage) -> RegionPredictor:
         """Decode `source`, and return the means to run the saliency model on its boxes."""
         input_size = self.backend.info.input_size
-        return RegionPredictor(DecodedImage(source, input_size), self._run_model, input_size)
+        image = source if isinstance(source, DecodedImage) else DecodedImage(source, input_size)
+        return RegionPredictor(image, self._run_model, input_size)
 
     def _run_model(self, pixels: UInt8Array) -> Probabilities:
         return self.backend.run(pixels)

@@ -172,7 +172,7 @@ class Result:
         Returns:
             A new image in mode `L`, equal to the alpha channel of `cutout()`.
         """
-        return render_matte(self._image, self.layers)
+        return render_matte(self._image, self._layers)
 
     def cutout(
         self,
@@ -210,16 +210,16 @@ class Result:
         if background is not None and refine and not is_trimmed:
             # Compositing directly avoids a full-size RGBA image.
             output = render_background(load_background(background), self.size, icc_profile)
-            paste_foreground(output, self._image, self.layers, self._use_thread)
+            paste_foreground(output, self._image, self._layers, self._use_thread)
             return self._reset_metadata(output)
 
         if refine:
             output = create_transparent_image(self.size)
-            paste_foreground(output, self._image, self.layers, self._use_thread)
+            paste_foreground(output, self._image, self._layers, self._use_thread)
         else:
             output = attach_alpha(self._image.rgb, Image.fromarray(self._cached_mask))
         if is_trimmed:
-            subject_box = find_subject_box(self.layers) if refine else self._compute_subject_box()
+            subject_box = find_subject_box(self._layers) if refine else self._compute_subject_box()
             output = trim_cutout(output, subject_box, aspect, margin or 0)
         if background is not None:
             foreground = output
@@ -243,8 +243,9 @@ class Result:
             PhotoError: The input is HDR.
         """
         validate_blur_radius(radius)
-        output = self.render_blurred_background(radius).resize(self.size, Image.Resampling.BILINEAR)
-        paste_foreground(output, self._image, self.layers, self._use_thread)
+        background = blur_background(self._image, self._predictor.model_input, self._layers, radius)
+        output = self._image.stretch_image(background)
+        paste_foreground(output, self._image, self._layers, self._use_thread)
         return self._reset_metadata(self._attach_input_alpha(output))
 
     def overlay(self, colour: Color = (255, 40, 90)) -> Image.Image:
@@ -289,8 +290,7 @@ class Result:
         return self._reset_metadata(output)
 
     @cached_property
-    def layers(self) -> list[Layer]:
-        """The refiner's outputs. This is internal to lfsal."""
+    def _layers(self) -> list[Layer]:
         if not has_foreground(self._probabilities):
             return []
         with run_concurrently(self._image.decode_full_resolution, self._use_thread):
@@ -302,10 +302,6 @@ class Result:
                 for region in regions
                 if region.components
             ]
-
-    def render_blurred_background(self, radius: float) -> Image.Image:
-        """Return the background of `blur` at a low resolution. This is internal to lfsal."""
-        return blur_background(self._image, self._predictor.model_input, self.layers, radius)
 
     @cached_property
     def _components_by_subject(self) -> dict[Subject, Component]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lfsal.array_types import Box, Point, UInt8Array
-from lfsal.image.decoding import ImageSource
+from lfsal.image.decoding import DecodedImage, ImageSource
 from lfsal.pipeline import Pipeline
 from lfsal.postprocessing.boxes import boxes_overlap, compute_union, pad_box
 from lfsal.postprocessing.regions import Region, combine_regions
@@ -59,7 +59,7 @@ class Stream:
         self._other_objects: Region
         self._frame_count: int
 
-    def predict(self, frame: ImageSource) -> Result:
+    def predict(self, frame: ImageSource | DecodedImage) -> Result:
         """Predict the foreground of the next frame.
 
         Args:

@@ -155,8 +155,14 @@ class DecodedImage:
                     source_box = (left, top, right, bottom)
                 else:
                     rgb = self.decode_full_resolution()  # A JPEG is opaque.
-        resized = rgb.resize((size, size), Image.Resampling.BILINEAR, source_box, reducing_gap=3)
+        # A smaller gap is faster. The whole image keeps the one that is close to training's resize.
+        reducing_gap = 3 if box is None else 1.5
+        resized = rgb.resize((size, size), Image.Resampling.BILINEAR, source_box, reducing_gap)
         return np.asarray(self._apply_orientation(resized))
+
+    def stretch_image(self, image: Image.Image) -> Image.Image:
+        """Return `image` resized bilinearly to `size`."""
+        return image.resize(self.size, Image.Resampling.BILINEAR)
 
     def decode_full_resolution(self) -> Image.Image:
         """Decode a JPEG that was decoded at reduced resolution again, once. This is thread-safe.
