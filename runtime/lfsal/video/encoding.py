@@ -22,7 +22,7 @@ from lfsal.output_options import OutputOptions
 from lfsal.video.audio import AudioTrack
 from lfsal.video.decoding import FrameTiming, VideoReader
 from lfsal.video.formats import OutputFormat, select_output_format
-from lfsal.video.properties import VideoProperties
+from lfsal.video.properties import MATRIX_BT709, ColorTags, VideoProperties
 
 _PIXEL_FORMATS_BY_MODE = {"L": "gray", "RGB": "rgb24", "RGBA": "rgba"}
 _INVERSE_ORIENTATIONS = {6: 8, 8: 6}
@@ -42,7 +42,7 @@ class VideoWriter:
         container: OutputContainer,
         output_format: OutputFormat,
         reader: VideoReader,
-        color_range: int,
+        color: ColorTags,
         thread_count: int,
     ) -> None:
         """Use `open_writer` instead, which creates and finalizes the container."""
@@ -51,7 +51,7 @@ class VideoWriter:
         self._properties = reader.properties
         self._stream = _add_video_stream(container, output_format, reader.properties)
         encoder = self._stream.cctx
-        encoder.color_range = color_range
+        encoder.colorspace, encoder.color_range, encoder.color_primaries, encoder.color_trc = color
         encoder.thread_type = "AUTO"
         encoder.thread_count = thread_count
         self._stores_alpha = output_format.has_alpha
@@ -133,18 +133,19 @@ def open_writer(
     """
     keeps_alpha = reader.properties.has_alpha and options.output_type in ("blur", "overlay")
     output_format = select_output_format(path, options.is_transparent, keeps_alpha)
-    color_range = reader.properties.color.range
+    color = reader.properties.color
     if options.output_type == "mask":
-        color_range = ColorRange.JPEG  # The luma values are the mask's.
+        color = color._replace(range=ColorRange.JPEG)  # The luma values are the mask's.
     elif output_format.video_encoder.startswith("prores"):
-        color_range = ColorRange.MPEG  # ProRes has no other.
+        # ProRes cannot declare full range, nor every matrix.
+        color = color._replace(matrix=MATRIX_BT709, range=ColorRange.MPEG)
     with _wrap_write_errors(path), write_atomically(path) as temporary_path:
         container = av.open(
             temporary_path.absolute(), "w", output_format.muxer, output_format.muxer_options
         )
         try:
             container.metadata["comment"] = f"Created with {CHECKSUM_PLACEHOLDER}"
-            writer = VideoWriter(path, container, output_format, reader, color_range, thread_count)
+            writer = VideoWriter(path, container, output_format, reader, color, thread_count)
             if keeps_alpha and not output_format.has_alpha:
                 writer.notices.append("transparent pixels are black; a .mov or .webm keeps them")
             container.start_encoding()
@@ -182,7 +183,4 @@ def _add_video_stream(
     stream.time_base = encoder.time_base = properties.time_base
     encoder.sample_aspect_ratio = properties.sample_aspect_ratio
     stream.set_display_matrix(properties.display_matrix)
-    encoder.colorspace = properties.color.matrix
-    encoder.color_primaries = properties.color.primaries
-    encoder.color_trc = properties.color.transfer
     return stream

@@ -8,11 +8,11 @@ from av import VideoCodecContext, VideoFrame, VideoStream
 from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc
 
 # Matrix coefficients, as numbered by ITU-T H.273.
-_MATRIX_BT709 = 1
+MATRIX_BT709 = 1
 _MATRIX_RESERVED = 3
 _MATRIX_BT601 = 6
 _MATRIX_BT2020 = 9
-_YUV_MATRICES = (_MATRIX_BT709, 4, 5, _MATRIX_BT601, 7, _MATRIX_BT2020)
+_YUV_MATRICES = (MATRIX_BT709, 4, 5, _MATRIX_BT601, 7, _MATRIX_BT2020)
 """The matrices that libswscale converts to and from RGB."""
 
 _MAX_STANDARD_DEFINITION_PIXELS = 1024 * 576
@@ -95,7 +95,7 @@ def select_matrix(frame: VideoFrame) -> int:
     if is_hdr(frame):
         return _MATRIX_BT2020
     is_high_definition = frame.width * frame.height > _MAX_STANDARD_DEFINITION_PIXELS
-    return _MATRIX_BT709 if is_high_definition else _MATRIX_BT601
+    return MATRIX_BT709 if is_high_definition else _MATRIX_BT601
 
 
 def read_properties(
@@ -128,7 +128,7 @@ def _select_frame_rate(stream: VideoStream) -> Fraction:
 def _select_color_tags(frame: VideoFrame) -> ColorTags:
     """Return the tags of `frame`, except where its conversion to SDR YUV changes them."""
     if is_hdr(frame):
-        return ColorTags(_MATRIX_BT709, ColorRange.MPEG, ColorPrimaries.BT709, ColorTrc.BT709)
+        return ColorTags(MATRIX_BT709, ColorRange.MPEG, ColorPrimaries.BT709, ColorTrc.BT709)
     is_rgb = frame.format.is_rgb or frame.format.has_palette
     color_range = ColorRange.MPEG if is_rgb else frame.color_range or ColorRange.MPEG
     return ColorTags(select_matrix(frame), color_range, frame.color_primaries, frame.color_trc)
