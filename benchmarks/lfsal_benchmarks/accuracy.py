@@ -13,7 +13,8 @@ from PIL import Image, ImageChops
 from lfsal.array_types import Probabilities, UInt8Array
 from lfsal.backends import Backend, open_backend
 from lfsal.console import create_progress_bar
-from lfsal.image.decoding import DecodedImage
+from lfsal.filesystem import exit_on_termination
+from lfsal.image.decoding import DecodedImage, is_image_file
 from lfsal.image.encoding import save_image
 from lfsal.model_registry import ModelNameOrPath, resolve_model_path
 from lfsal.parallel import get_cpu_count, map_unordered
@@ -22,16 +23,11 @@ from lfsal.predictor import Predictor
 from lfsal_benchmarks.naming import to_display_path
 from lfsal_benchmarks.profiling.targets import is_light_field_checkpoint
 from lfsal_training.checkpoint import Checkpoint, load_checkpoint
-from lfsal_training.data.discovery import (
-    DatasetError,
-    SamplePaths,
-    index_by_stem,
-    list_images,
-    split_dataset_path,
-)
-from lfsal_training.data.file_names import remove_mask_suffix
+from lfsal_training.data.discovery import SamplePaths, split_dataset_path
+from lfsal_training.data.errors import DatasetError
+from lfsal_training.data.file_names import index_by_name, remove_mask_suffix
 from lfsal_training.data.loading import load_dataset, load_samples, read_sample_mask
-from lfsal_training.data.masks.inspection import summarize_alpha
+from lfsal_training.data.masks.inspection import get_max_alpha, has_two_tones
 from lfsal_training.data.preprocessing import load_evaluation_sample
 from lfsal_training.evaluation.metrics import ImageScores, SaliencyMetrics, score_image
 from lfsal_training.inference.forward import logits_to_mask, run_inference
@@ -132,12 +128,14 @@ class SaliencyEvaluator:
         get_saliency_map: Returns a grayscale map, given a sample and its mask's (width, height).
             It is thread-safe.
         source_path: The model file, or the directory of saliency maps.
+        input_paths: The saliency maps that are read, or the files of an `.mlpackage`.
     """
 
     metadata: dict[str, str]
     samples: Sequence[SamplePaths]
     get_saliency_map: Callable[[SamplePaths, tuple[int, int]], Image.Image]
     source_path: Path
+    input_paths: Sequence[Path] = ()
 
     @classmethod
     def from_model(cls, model: LoadedModel, dataset: EvaluationDataset) -> Self:
@@ -160,6 +158,7 @@ class SaliencyEvaluator:
             dataset.load_samples(("image",)),
             lambda sample, _: _predict_saliency_map(model, sample.files["image"]),
             model.path,
+            list(model.path.rglob("*")),
         )
 
     @classmethod
@@ -177,17 +176,23 @@ class SaliencyEvaluator:
             DatasetError: If the dataset is invalid, or a mask does not have exactly one map.
         """  # noqa: DOC501 (ruff takes `from_problems` for an exception class.)
         samples = dataset.load_samples(())
-        problems: list[str] = []
-        sample_names = {sample.name for sample in samples}
-        paths_by_name = index_by_stem(list_images(maps_directory), problems, sample_names)
+        paths = sorted(filter(is_image_file, maps_directory.rglob("*")))
+        paths_by_name = index_by_name(paths, maps_directory)
+        # The map of `NAME` may be `NAME_mask`. Without images, the sample may have that suffix.
+        paths_by_name = {
+            remove_mask_suffix(name): matches for name, matches in paths_by_name.items()
+        } | paths_by_name
         map_paths = {}
+        problems = []
         for sample in samples:
-            # Without an image directory, the sample of `NAME_mask.png` is named `NAME_mask`.
-            names = [sample.name]
+            names = ["/".join(sample.key), sample.name]
             if "image" not in sample.files:
-                names.append(remove_mask_suffix(sample.name))
-            if matches := [paths_by_name[name] for name in names if name in paths_by_name]:
+                names += map(remove_mask_suffix, names.copy())
+            matches = next(filter(None, map(paths_by_name.get, names)), [])
+            if len(matches) == 1:
                 map_paths[sample.name] = matches[0]
+            elif matches:
+                problems.append(f"{matches[0]} and {matches[1].name} have the same sample name")
             else:
                 path = sample.files.get("image", sample.files["mask"])
                 problems.append(f"{path} has no matching saliency map")
@@ -198,6 +203,7 @@ class SaliencyEvaluator:
             samples,
             lambda sample, _: _read_saliency_map(map_paths[sample.name]),
             maps_directory,
+            list(map_paths.values()),
         )
 
     @classmethod
@@ -240,7 +246,7 @@ class SaliencyEvaluator:
             return index, score_image(np.asarray(saliency_map), np.asarray(ground_truth))
 
         indices = range(len(self.samples))
-        with create_progress_bar() as progress_bar:
+        with exit_on_termination(), create_progress_bar() as progress_bar:
             results = map_unordered(score_sample, indices, worker_count or get_worker_count())
             description = f"Scoring {self.source_path.name}"
             scores = dict(progress_bar.track(results, len(indices), description=description))
@@ -263,7 +269,6 @@ def _predict_saliency_map(predictor: Predictor, image_path: Path) -> Image.Image
 def _read_saliency_map(path: Path) -> Image.Image:
     """Read a grayscale map, or the alpha channel of a cutout."""
     image = DecodedImage(path)
-    alpha_summary = summarize_alpha(image, path)
-    if image.alpha is None or alpha_summary is None or alpha_summary.is_black_and_white:
+    if image.alpha is None or get_max_alpha(image) is None or has_two_tones(image, path):
         return image.gray
     return image.alpha

@@ -51,7 +51,7 @@ _REPORT_ARGUMENT = make_output_argument(
     argument(
         "--overwrite",
         action="store_true",
-        help="let --out and --save-maps replace files that lfsal did not write, except inputs",
+        help="replace files that lfsal did not write, except inputs",
     ),
     JSON_ARGUMENT,
 )

@@ -17,9 +17,10 @@ from lfsal_benchmarks.reporting.tables import print_rows
 from lfsal_training.checkpoint import Checkpoint, load_checkpoint
 from lfsal_training.config.data import RenderConfig
 from lfsal_training.cpu_kernels import use_cpu_kernels
-from lfsal_training.data.discovery import SamplePaths, find_samples
+from lfsal_training.data.discovery import SamplePaths
 from lfsal_training.data.light_field.rendering import render_stack
 from lfsal_training.data.light_field.synthetic_depth import synthesize_depth
+from lfsal_training.data.loading import load_dataset
 from lfsal_training.data.preprocessing import load_evaluation_sample
 from lfsal_training.engine.data_setup import SampleSplits, create_training_data
 from lfsal_training.engine.device import ProcessLayout, select_precision
@@ -83,7 +84,7 @@ def _make_render_function(recipe_name: str, samples: list[SamplePaths]) -> Calla
 )
 def main(dataset: Path, teacher: str, as_json: bool) -> None:
     """Print each step's time, and its ratio to the first step of the same model."""
-    samples = find_samples(dataset, "train", ("image", "mask"))[0][:_SAMPLE_COUNT]
+    samples = load_dataset(dataset, "train")[:_SAMPLE_COUNT]
     groups = [
         {
             "mobile step": _make_step_function("mobile", samples),

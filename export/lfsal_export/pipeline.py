@@ -47,7 +47,7 @@ from lfsal_export.staging import (
     remove_stale_staging_directories,
 )
 from lfsal_training.checkpoint import Checkpoint, load_checkpoint
-from lfsal_training.data.discovery import find_images
+from lfsal_training.data.unlabeled import find_images
 from lfsal_training.inference.export_wrappers import NhwcExportWrapper
 
 _FAILURE_PREFIX = "FAILED: "

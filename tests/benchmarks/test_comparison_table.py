@@ -5,8 +5,6 @@ import io
 
 import pytest
 
-from lfsal.errors import LfsalError
-from lfsal_benchmarks.comparison.report_directory import ReportDirectory
 from lfsal_benchmarks.comparison.table import ComparisonRow, ComparisonTable
 from lfsal_benchmarks.comparison.table_formats import render_csv, render_latex, render_markdown
 
@@ -74,28 +72,3 @@ def test_latex_escapes_names():
 def test_csv_escapes_formulas(name):
     (record,) = csv.DictReader(io.StringIO(render_csv(create_table(name))))
     assert record["data"] == record["method"] == f"'{name}"
-
-
-def test_report_directory_replaces_only_unmodified_outputs(tmp_path):
-    path = tmp_path / "report/table.md"
-    for content in (b"first", b"second"):
-        ReportDirectory(path.parent, [path.name]).write_files({path.name: content})
-        assert path.read_bytes() == content
-
-    report = ReportDirectory(path.parent, [path.name])
-    path.write_bytes(b"edited during the evaluation")
-    with pytest.raises(LfsalError, match="pass --overwrite"):
-        report.write_files({path.name: b"third"})
-    assert path.read_bytes() == b"edited during the evaluation"
-
-    ReportDirectory(path.parent, [path.name], overwrite=True).write_files({path.name: b"third"})
-    assert path.read_bytes() == b"third"
-
-
-def test_report_directory_rejects_wrong_file_types(tmp_path):
-    (tmp_path / "file").touch()
-    (tmp_path / "table.md").mkdir()
-    with pytest.raises(LfsalError, match="must be a directory"):
-        ReportDirectory(tmp_path / "file", ["table.md"])
-    with pytest.raises(LfsalError, match="not a regular file"):
-        ReportDirectory(tmp_path, ["table.md"], overwrite=True)

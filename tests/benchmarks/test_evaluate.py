@@ -84,12 +84,24 @@ def test_evaluate_writes_maps_and_per_image_scores(cli, data, tmp_path):
     assert Image.open(tmp_path / "maps/=1+1.png").size == (80, 60)
 
 
-def test_save_maps_does_not_overwrite_ground_truth(cli, data):
-    original_content = (data / "masks/0000.png").read_bytes()
-    run = cli("evaluate", data, "--model", BUNDLED_MODEL_PATH, "--save-maps", data / "masks")
-    assert run.code == 1
-    assert "--save-maps would overwrite" in run.err
-    assert (data / "masks/0000.png").read_bytes() == original_content
+def test_maps_of_equal_stems_mirror_their_directories(cli, tmp_path):
+    root = tmp_path / "data"
+    for name in ("day1", "day2"):
+        create_dataset(root, 1, f"images/{name}", f"masks/{name}")
+    Image.new("L", (80, 60), 255).save(root / "masks/day2/0000.png")
+    run_evaluate(cli, root, "--maps", root / "masks", "--save-maps", tmp_path / "maps")
+    scores = run_evaluate(cli, root, "--maps", tmp_path / "maps")
+    assert (scores["images"], scores["mae"], scores["iou"]) == (2, 0, 1)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_missing_glyphs_are_reported_in_one_line(cli, tmp_path):
+    root = create_dataset(tmp_path / "data", 1)
+    # No font has the last character, which is unassigned.
+    maps_directory = shutil.copytree(root / "masks", tmp_path / "方法メソッド방법\u0378")
+    run = cli("evaluate", root, "--maps", maps_directory, "-o", tmp_path / "report")
+    assert run.code == 0
+    assert run.err.count("their fonts lack") == 1
 
 
 def test_evaluator_does_not_zero_map_with_maximum_below_half(data, predictor):
@@ -143,7 +155,7 @@ def test_per_image_does_not_overwrite_input(cli, data, tmp_path, name):
     run = cli("evaluate", dataset, *sources, "--per-image", tmp_path / name, "--overwrite")
 
     assert run.code == 1
-    assert "--per-image would overwrite the input file" in run.err
+    assert "would overwrite the input file" in run.err
     assert (tmp_path / name).read_bytes() == original_content
 
 
@@ -153,7 +165,7 @@ def test_save_maps_does_not_overwrite_input_that_lfsal_wrote(cli, data):
     options = ["--save-maps", data / "masks", "--overwrite"]
     run = cli("evaluate", data, "--model", BUNDLED_MODEL_PATH, *options)
     assert run.code == 1
-    assert "--save-maps would overwrite the input file" in run.err
+    assert "would overwrite the input file" in run.err
 
 
 def test_save_maps_replaces_other_file_only_with_overwrite(cli, data, tmp_path):
@@ -272,7 +284,7 @@ def test_evaluate_distinguishes_sources_with_equal_file_names(cli, data, tmp_pat
 def test_report_is_checked_before_any_output_is_written(cli, data, tmp_path):
     arguments = ["evaluate", data, "--maps", data / "masks", "-o", tmp_path]
     run = cli(*arguments, "--per-image", tmp_path / "table.csv")
-    assert "--per-image and --out would both write" in run.err
+    assert "two outputs would both be written" in run.err
 
     (tmp_path / "table.tex").write_text("draft")
     run = cli(*arguments)

@@ -7,8 +7,9 @@ import pycocotools.mask
 import pytest
 from PIL import ExifTags, Image
 
-from lfsal_training.data.discovery import DatasetError, find_images
+from lfsal_training.data.errors import DatasetError
 from lfsal_training.data.loading import load_dataset, read_sample_mask
+from lfsal_training.data.unlabeled import find_images
 from lfsal_training.engine.data_setup import load_splits
 from lfsal_training.recipe import load_recipe
 
@@ -113,7 +114,7 @@ def test_skipped_images_and_categories_are_reported(pets, capfd):
     load_dataset(pets, "train")
     stderr = capfd.readouterr().err
     assert "2 images, foreground: cat (2), dog (1)" in stderr
-    assert "skipped 1 images" in stderr
+    assert "1 without a selected annotation" in stderr
 
 
 def test_sample_list_selects_images(pets, tmp_path):
@@ -199,7 +200,9 @@ def test_mask_is_aligned_with_the_upright_image(
         ([], {}, "no polygon or RLE"),
         ([[1, 1, 9, 1, 9, 9, 1]], {}, "7 coordinates"),
         ([[1, 1, 9, 1, 1e12, 9]], {}, "far outside"),
-        ([[1, 1, 9, 9]], {}, "every mask is empty"),
+        ([[1, 1, 9, 9]], {}, "no polygon or RLE"),
+        ([[]], {}, "no polygon or RLE"),
+        ([[1, 1, 1, 1, 1, 1]], {}, "cover no pixel"),
         ("polygon", {}, r"not a valid COCO JSON file.*segmentation"),
         ({"size": [HEIGHT, WIDTH], "counts": [5, 5]}, {}, "10 pixels"),
         ({"size": [HEIGHT, WIDTH], "counts": "55"}, {}, "corrupt"),
@@ -225,12 +228,85 @@ def test_missing_image_and_unknown_category_are_named(pets):
         load_dataset(pets, "train")
 
 
-def test_mask_files_take_precedence_and_reject_categories(data):
-    write_coco(data / "result.json", {"images/0000.jpg": [(CAT, make_polygons(CAT_BOX))]})
-    assert len(load_dataset(data, "train")) == 10
+@pytest.mark.parametrize(
+    ("mask_directory", "mask_labels"), [("masks", "masks"), ("images", "adjacent")]
+)
+def test_annotations_beside_mask_files_require_a_choice(tmp_path, mask_directory, mask_labels):
+    write_single_image_dataset(tmp_path, make_polygons(CAT_BOX))
+    (tmp_path / mask_directory).mkdir(exist_ok=True)
+    Image.fromarray(make_mask(DOG_BOX)).save(tmp_path / mask_directory / "a.png")
+    with pytest.raises(DatasetError, match="2 sources of labels") as error:
+        load_dataset(tmp_path, "test")
+    lines = str(error.value).splitlines()[1:]
+    assert lines == [f'  labels = ["{mask_labels}"]', '  labels = ["result.json"]']
+    for line, box in zip(lines, (DOG_BOX, CAT_BOX), strict=True):
+        (tmp_path / "masks.toml").write_text(line)
+        np.testing.assert_equal(read_masks(tmp_path), {"a": make_mask(box)})
+
+
+def test_coco_settings_are_rejected_for_mask_files(data):
     (data / "masks.toml").write_text('categories = ["cat"]')
     with pytest.raises(DatasetError, match="categories does not apply"):
         load_dataset(data, "train")
+
+
+@pytest.mark.parametrize(
+    ("json_pattern", "image_pattern", "subsets"),
+    [
+        ("annotations/instances_{}.json", "images/{}", ("train", "val")),
+        ("annotations/instances_{}.json", "images/{}", ("day1", "day2")),
+        ("{}/_annotations.coco.json", "{}", ("train", "valid")),
+        ("pets_{}.json", "{}_images", ("train", "test")),
+    ],
+)
+def test_missing_image_is_not_taken_from_another_subset(
+    tmp_path, json_pattern, image_pattern, subsets
+):
+    for subset in subsets:
+        write_coco(
+            tmp_path / json_pattern.format(subset), {"a.jpg": [(CAT, make_polygons(CAT_BOX))]}
+        )
+    write_image(tmp_path / image_pattern.format(subsets[1]) / "a.jpg")
+    with pytest.raises(DatasetError, match=r"a\.jpg was not found"):
+        load_dataset(tmp_path, "train")
+    write_image(tmp_path / image_pattern.format(subsets[0]) / "a.jpg")
+    image_path = load_dataset(tmp_path, "train")[0].files["image"]
+    assert image_path == tmp_path / image_pattern.format(subsets[0]) / "a.jpg"
+
+
+def test_image_in_two_annotation_files_is_rejected(tmp_path):
+    write_image(tmp_path / "images/a.jpg")
+    for name in ("train.json", "test.json"):
+        write_coco(tmp_path / name, {"a.jpg": [(CAT, make_polygons(CAT_BOX))]})
+    with pytest.raises(DatasetError, match=r"a\.jpg is annotated twice"):
+        load_dataset(tmp_path, "train")
+
+
+def test_equal_file_names_in_two_directories_are_two_samples(tmp_path):
+    boxes = {"day1/a": CAT_BOX, "day2/a": DOG_BOX}
+    for name in boxes:
+        write_image(tmp_path / f"images/default/{name}.jpg")
+    annotations = {f"{name}.jpg": [(CAT, make_polygons(box))] for name, box in boxes.items()}
+    write_coco(tmp_path / "annotations/instances_default.json", annotations)
+    expected = {name: make_mask(box) for name, box in boxes.items()}
+    np.testing.assert_equal(read_masks(tmp_path), expected)
+
+
+@pytest.mark.parametrize("name", ["background", "Background", "_background_"])
+def test_background_category_is_foreground_only_if_selected(tmp_path, name):
+    write_image(tmp_path / "images/a.jpg")
+    annotations = {"a.jpg": [(CAT, make_polygons(CAT_BOX)), (DOG, make_polygons(DOG_BOX))]}
+    categories = [{"id": CAT, "name": "cat"}, {"id": DOG, "name": name}]
+    write_coco(tmp_path / "result.json", annotations, categories=categories)
+    np.testing.assert_equal(read_masks(tmp_path), {"a": make_mask(CAT_BOX)})
+    (tmp_path / "masks.toml").write_text(f'categories = ["{name}"]')
+    np.testing.assert_equal(read_masks(tmp_path), {"a": make_mask(DOG_BOX)})
+
+
+def test_annotation_of_an_unknown_image_is_rejected(tmp_path):
+    write_single_image_dataset(tmp_path, [], annotations=[{"image_id": 7}])
+    with pytest.raises(DatasetError, match="unknown image_id 7"):
+        load_dataset(tmp_path, "train")
 
 
 def test_evaluate_scores_maps_against_the_annotations(cli, pets, tmp_path):

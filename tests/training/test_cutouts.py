@@ -7,11 +7,13 @@ import pytest
 from PIL import Image, ImageFilter, ImageOps
 
 from helpers import make_ellipse_sample
+from lfsal.model_registry import BUNDLED_MODEL_PATH
 from lfsal_training.config.data import AugmentationConfig
 from lfsal_training.data.dataset import TrainingDataset
-from lfsal_training.data.discovery import DatasetError, find_images
+from lfsal_training.data.errors import DatasetError
 from lfsal_training.data.loading import load_dataset, load_validation_samples, read_sample_mask
 from lfsal_training.data.sampler import SampleKey
+from lfsal_training.data.unlabeled import find_images
 
 NO_COLOR_CHANGE = AugmentationConfig(
     color_jitter_probability=0, degradation_probability=0, negative_probability=0
@@ -96,6 +98,16 @@ def test_validation_directory_is_recognized(tmp_path):
     assert len(load_validation_samples(("image",), tmp_path, None)) == 2
 
 
+def test_product_directories_are_neither_splits_nor_roles(tmp_path):
+    names = ["trainers", "test-tubes", "valves", "face_masks", "lenses", "reviews", "shoes/red/new"]
+    for name in names:
+        write_cutouts(tmp_path / name, 1)
+    for split in ("train", "test"):
+        assert {sample.name for sample in load_dataset(tmp_path, split)} == {
+            f"{name}/0" for name in names
+        }
+
+
 def test_report_inside_the_dataset_is_ignored(cli, cutouts):
     assert cli("data", cutouts, "-o", cutouts / "report").code == 0
     assert len(load_dataset(cutouts, "train")) == 4
@@ -109,13 +121,17 @@ def test_opaque_image_among_cutouts_is_named(cutouts):
 
 
 def test_evaluate_does_not_give_the_model_the_alpha_channel(cli, tmp_path):
-    root = tmp_path / "inverted"
+    root = tmp_path / "cutouts"
     root.mkdir()
     (root / "masks.toml").write_text("keep_background = true")
     image, mask = make_ellipse_sample(0)
     image = image.filter(ImageFilter.BoxBlur(1))
-    image.putalpha(ImageOps.invert(mask))
-    image.save(root / "0.png")
-    # The model finds the transparent ellipse, so it errs on more than the opaque 79%.
-    assert json.loads(cli("evaluate", root, "--model", "mobile", "--json").out)["mae"] > 0.8
+    saliency_maps = []
+    for name, alpha in {"subject": mask, "surroundings": ImageOps.invert(mask)}.items():
+        Image.merge("RGBA", (*image.split(), alpha)).save(root / "0.png")
+        run = cli("evaluate", root, "--model", BUNDLED_MODEL_PATH, "--save-maps", tmp_path / name)
+        assert run.code == 0
+        saliency_maps.append(np.asarray(Image.open(tmp_path / name / "0.png")))
+    assert saliency_maps[0].any()
+    np.testing.assert_array_equal(*saliency_maps)
     assert json.loads(cli("evaluate", root, "--maps", root, "--json").out)["mae"] == 0

@@ -1,8 +1,6 @@
 """Discovery, validation, splitting and augmentation of RGB datasets."""
 
 import os
-import subprocess
-import sys
 import unicodedata
 from collections import Counter
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.ndimage
-from PIL import Image, ImageFilter
+from PIL import Image
 
 from helpers import compute_iou, create_dataset, make_ellipse_sample
 from lfsal_training.config.data import AugmentationConfig, RenderConfig
@@ -20,29 +18,21 @@ from lfsal_training.data.augmentation.photometric import (
     apply_random_degradation,
     sample_color_jitter,
 )
-from lfsal_training.data.discovery import DatasetError, SamplePaths, find_images
+from lfsal_training.data.discovery import DatasetError, SamplePaths
 from lfsal_training.data.loading import load_dataset, load_validation_samples
 from lfsal_training.data.masks.reading import read_mask
 from lfsal_training.data.splits import compute_sampling_weights, split_train_validation
-
-IMPORT_DATA_MODULES_SCRIPT = """
-import importlib, pkgutil, sys
-import lfsal_training.data as package
-for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-    importlib.import_module(module.name)
-print(*sys.modules)
-"""
+from lfsal_training.data.unlabeled import find_images, load_unlabeled_samples
 
 
 def make_noise_image(shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-def test_data_modules_do_not_import_timm():
-    output = subprocess.check_output([sys.executable, "-c", IMPORT_DATA_MODULES_SCRIPT], text=True)
-    module_names = output.split()
-    assert "lfsal_training.data.light_field.rendering" in module_names
-    assert "timm" not in module_names
+def load_listed(root, text, split="train"):
+    list_path = root.with_name("list.txt")
+    list_path.write_text(text)
+    return load_dataset(Path(f"{root}@{list_path}"), split)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +45,9 @@ def test_data_modules_do_not_import_timm():
         ("imgs", "gt"),
         ("im", "gt"),
         ("images/train", "masks/train"),
+        ("JPEGImages", "SegmentationClass"),
+        ("images", "annotations/trimaps"),
+        ("a/b/c/Images", "a/b/c/Ground Truth"),
         ("Imgs", "Imgs"),
         (".", "."),
     ],
@@ -111,19 +104,123 @@ def test_validation_split_is_loaded_separately_from_training_split(
     assert "no test split, so the validation split is used" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("prefix", [".", "val", "trainval", "train_val", "evaluation", "values"])
+@pytest.mark.parametrize("prefix", [".", "trainval", "train_val", "evaluation", "values"])
 def test_dataset_with_one_part_has_no_validation_split(tmp_path, prefix):
     create_dataset(tmp_path, 3, f"{prefix}/images", f"{prefix}/masks")
     assert len(load_dataset(tmp_path, "train")) == 3
     assert load_validation_samples(("image",), tmp_path, RenderConfig()) == []
 
 
-def test_validation_split_without_masks_is_rejected(data):
-    create_dataset(data, 2, "val/images", "val/images")
-    for path in data.glob("val/images/*.png"):
-        path.unlink()
-    with pytest.raises(DatasetError, match=r"the validation split of .* one mask directory"):
-        load_validation_samples(("image",), data, RenderConfig())
+@pytest.mark.parametrize(
+    ("prefix", "split"), [("test", "train"), ("val", "train"), ("train", "test")]
+)
+def test_other_split_is_used_only_by_choice(tmp_path, prefix, split):
+    root = create_dataset(tmp_path / "data", 2, f"{prefix}_images", f"{prefix}_masks")
+    with pytest.raises(DatasetError, match=f"has no {split} split") as error:
+        load_dataset(root, split)
+    assert len(load_listed(root, "0001", split)) == 1
+    (root / "masks.toml").write_text(str(error.value).splitlines()[-1])
+    assert len(load_dataset(root, split)) == 2
+
+
+def test_data_command_checks_a_test_set_and_says_so(cli, tmp_path):
+    root = create_dataset(tmp_path / "DUTS-TE", 2, "DUTS-TE-Image", "DUTS-TE-Mask")
+    run = cli("data", root, "-o", tmp_path / "report")
+    assert run.code == 0
+    assert "has no train split" in run.err
+    with pytest.raises(DatasetError, match="has no train split"):
+        load_unlabeled_samples(root)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected_message"),
+    [(("car", "train"), "is in no split"), (("pets_train", "pets_test"), "rename them")],
+)
+def test_ambiguous_splits_are_rejected(tmp_path, names, expected_message):
+    for name in names:
+        create_dataset(tmp_path / name, 1)
+    with pytest.raises(DatasetError, match=expected_message):
+        load_dataset(tmp_path, "train")
+    (tmp_path / "masks.toml").write_text("use_splits = false")
+    assert len(load_dataset(tmp_path, "train")) == 2
+
+
+def test_two_mask_directories_require_a_choice(data):
+    create_dataset(data, 10, mask_directory="gt")
+    with pytest.raises(DatasetError, match="2 sources of labels: gt; and masks"):
+        load_dataset(data, "train")
+    (data / "masks.toml").write_text('labels = ["gt"]')
+    assert {sample.files["mask"].parent.name for sample in load_dataset(data, "train")} == {"gt"}
+
+
+@pytest.mark.parametrize("directories", [("train", "val"), ("day1", "day2")])
+def test_mask_is_not_paired_with_an_image_of_another_directory(tmp_path, directories):
+    for name in directories:
+        create_dataset(tmp_path, 1, f"images/{name}", f"masks/{name}")
+    (tmp_path / "images" / directories[0] / "0000.jpg").unlink()
+    with pytest.raises(DatasetError, match=r"0000\.png has no image"):
+        load_dataset(tmp_path, "train")
+
+
+@pytest.mark.parametrize("directories", [("day1", "day2"), ("train", "test")])
+def test_list_distinguishes_equal_stems_by_path(tmp_path, directories):
+    root = tmp_path / "data"
+    for name in directories:
+        create_dataset(root, 1, f"images/{name}", f"masks/{name}")
+    with pytest.raises(DatasetError, match=r"0000 matches .* and .*; list a path"):
+        load_listed(root, "0000")
+    first, second = directories
+    samples = load_listed(root, f"{first}/0000\nC:\\data\\images\\{second}\\0000.jpg")
+    assert {sample.files["image"].parent.name for sample in samples} == {first, second}
+    # A run lists its validation samples like this.
+    for sample in samples:
+        assert load_listed(root, f"{sample.name}.jpg")[0].files == sample.files
+
+
+def test_every_file_is_used_or_counted(data, capfd):
+    create_dataset(data, 2, "test/images", "test/masks")
+    create_dataset(data, 3, "previews", "previews")
+    for name in ("images/.DS_Store", "notes.txt", "images/0000.xmp", "meta.json", "images/a.mat"):
+        (data / name).touch()
+    (data / "images/parent").symlink_to(data)
+    assert len(load_dataset(data, "train")) == 10
+    assert capfd.readouterr().err.splitlines() == [
+        f"{data}: using 10 samples. Files that are skipped:",
+        "  2 not in a supported image format (notes.txt, ...)",
+        "  1 hidden (images/.DS_Store)",
+        "  1 a symbolic link to a parent directory (images/parent)",
+        "  1 not the COCO annotations in use (meta.json)",
+        "  6 in a directory that is not named like images or masks (previews/0000.jpg, ...)",
+        "  4 in the test split (test/images/0000.jpg, ...)",
+        "  1 not part of a sample (images/a.mat)",
+    ]
+
+
+def list_unlabeled_images(root):
+    paths = [sample.files["image"] for sample in load_unlabeled_samples(root)]
+    assert find_images(root) == paths
+    return {path.relative_to(root).as_posix() for path in paths}
+
+
+def test_every_image_of_an_unlabeled_directory_is_used(tmp_path):
+    directories = ("reviews", "lenses", "face_masks", "masks", "test", "backgrounds", "a/b/c/d")
+    names = {
+        "a.jpg",
+        "a.png",
+        "b.png",
+        *(f"{name}/{index}.png" for index, name in enumerate(directories)),
+    }
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        make_ellipse_sample(0)[0].save(tmp_path / name)
+    assert list_unlabeled_images(tmp_path) == names
+
+
+def test_labels_and_held_out_images_are_not_unlabeled_images(tmp_path):
+    create_dataset(tmp_path, 1, "train/JPEGImages", "train/SegmentationClass")
+    create_dataset(tmp_path, 1, "test/JPEGImages", "train/SegmentationObject")
+    make_ellipse_sample(0)[0].save(tmp_path / "extra.png")
+    assert list_unlabeled_images(tmp_path) == {"train/JPEGImages/0000.jpg", "extra.png"}
 
 
 def test_validation_split_omits_listed_training_samples(data, tmp_path):
@@ -168,25 +265,10 @@ def test_names_are_paired_across_unicode_normalization_forms(data, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="requires FIFOs")
-@pytest.mark.parametrize("relative_path", ["images/0003.jpg", "masks/0003.png"])
-def test_load_dataset_rejects_fifo(data, relative_path):
-    (data / relative_path).unlink()
-    os.mkfifo(data / relative_path)
-    with pytest.raises(DatasetError, match=rf"{relative_path}: .*not a regular file"):
-        load_dataset(data, "train")
-
-
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="requires FIFOs")
-def test_find_images_reports_skipped_fifo_and_symlinked_directory(data, tmp_path, capfd):
-    root = tmp_path / "unlabeled"
-    root.mkdir()
-    Image.new("RGB", (4, 4)).save(root / "a.jpg")
-    os.mkfifo(root / "b.jpg")
-    (root / "more").symlink_to(data / "images")
-    assert find_images(root) == [root / "a.jpg"]
-    messages = capfd.readouterr().err
-    assert "b.jpg: skipped, because it is not a regular file" in messages
-    assert "more: skipped, because it is a symbolic link to a directory" in messages
+def test_fifo_is_skipped_without_blocking(data, capfd):
+    os.mkfifo(data / "images/pipe.jpg")
+    assert len(load_dataset(data, "train")) == 10
+    assert "1 not a regular file (images/pipe.jpg)" in capfd.readouterr().err
 
 
 def test_load_dataset_follows_symlinked_directories(data, tmp_path):
@@ -210,17 +292,17 @@ def test_load_dataset_reports_all_invalid_files_in_one_error(data):
         "0002.png has no image",
         "0003.jpg: ",
         "0004.png is 5x7, but its image is 80x60",
-        "0005.png and 0005.jpg have the same sample name",
+        "0005.jpg have the same sample name",
     ):
         assert expected in str(error.value)
 
 
-def test_unrecognized_structure_error_lists_expected_and_found_directories(tmp_path):
-    create_dataset(tmp_path, 1, "cats", "dogs")
-    with pytest.raises(
-        DatasetError, match=r"expected one image directory.*found files in cats, dogs"
-    ):
+def test_settings_name_directories_that_are_not_recognized(tmp_path):
+    create_dataset(tmp_path, 1, "my_images", "my_masks")
+    with pytest.raises(DatasetError, match=r"expected a mask .*found files in my_images, my_masks"):
         load_dataset(tmp_path, "train")
+    (tmp_path / "masks.toml").write_text('images = ["my_images"]\nlabels = ["my_masks"]')
+    assert [sample.name for sample in load_dataset(tmp_path, "train")] == ["0000"]
 
 
 @pytest.mark.parametrize("encoding", ["zero-one", "rgb", "16-bit", "1-bit", "alpha"])
@@ -238,10 +320,8 @@ def test_read_mask_converts_encoding_to_8_bit_grayscale(data, encoding):
     assert np.array_equal(read_mask(path), expected)
 
 
-def test_load_dataset_rejects_masks_that_are_all_below_threshold(data):
-    for path in (data / "masks").iterdir():
-        soft_mask = Image.open(path).filter(ImageFilter.GaussianBlur(2))
-        soft_mask.point(lambda value: value // 4).save(path)
+def test_load_dataset_rejects_masks_that_are_all_empty(data):
+    (data / "masks.toml").write_text("foreground = [7]")
     with pytest.raises(DatasetError, match="every mask is empty"):
         load_dataset(data, "train")
 

@@ -17,7 +17,7 @@ from helpers import (
     make_numbered_slices,
     save_mat,
 )
-from lfsal_training.data.discovery import DatasetError
+from lfsal_training.data.errors import DatasetError
 from lfsal_training.data.light_field.depth_io import read_depth
 from lfsal_training.data.light_field.stack_discovery import find_stacks
 from lfsal_training.data.light_field.stack_io import read_stack
@@ -117,7 +117,7 @@ def test_load_dataset_skips_stack_without_image(tmp_path, capfd):
     (tmp_path / "allfocus/0002.jpg").unlink()
     assert len(load_dataset(tmp_path, "train", ALL_INPUTS)) == 2
     assert len(load_dataset(tmp_path, "train")) == 2
-    assert "no image: 0002" in capfd.readouterr().err
+    assert "3 in a focal stack that has no image" in capfd.readouterr().err
 
 
 def test_load_dataset_rejects_image_without_stack(tmp_path):
@@ -143,7 +143,7 @@ def test_sample_list_accepts_names_and_windows_paths(data, tmp_path):
 @pytest.mark.parametrize(
     ("content", "expected_message"),
     [
-        (b"0001\n0077", "0077 has no image and no mask"),
+        (b"0001\n0077", "0077 matches no sample"),
         (b"\n", "the sample list is empty"),
         (b"\xff\xfe", "the sample list is not valid UTF-8"),
     ],

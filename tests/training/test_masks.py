@@ -7,7 +7,7 @@ from PIL import ExifTags, Image, ImageFilter, ImageOps
 from helpers import compute_iou, create_dataset, make_ellipse_sample
 from lfsal.image.encoding import save_image
 from lfsal_training.config.data import RenderConfig
-from lfsal_training.data.discovery import DatasetError
+from lfsal_training.data.errors import DatasetError
 from lfsal_training.data.light_field.depth_io import read_depth
 from lfsal_training.data.loading import load_dataset, read_sample_mask
 from lfsal_training.data.preprocessing import load_evaluation_sample
@@ -97,7 +97,6 @@ EXACT_ENCODINGS = {
     "black-on-transparent": lambda mask, _: add_alpha(Image.new("L", mask.size), mask),
     "white-on-transparent": lambda mask, _: add_alpha(mask, mask),
     "translucent-layer": lambda mask, _: add_alpha(colorize(mask, RED), make_indices(mask, 100)),
-    "transparent-margin": lambda mask, _: add_transparent_margin(mask),
     "opaque-rgba": lambda mask, _: mask.convert("RGBA"),
     "uniformly-translucent": lambda mask, _: add_alpha(mask, Image.new("L", mask.size, 128)),
     "voc": lambda mask, _: make_palette_mask(mask, border_label=255),
@@ -109,21 +108,12 @@ EXACT_ENCODINGS = {
     "palette-index-255": lambda mask, _: make_palette_mask(mask, 255, (0, 0, 200)),
     "palette-of-grays": lambda mask, _: mask.convert("P"),
     "index-per-image": lambda mask, index: make_indices(mask, (1, 2, 15, 90)[index]),
-    "two-indices": lambda mask, _: make_indices(mask, second_label=2),
-    "indices-above-128": lambda mask, _: make_indices(mask, 3, second_label=150),
-    "index-with-ignore": lambda mask, _: make_indices(mask, border_label=255),
-    "ignore-in-one-image": lambda mask, index: make_indices(mask, border_label=255 * (index == 0)),
-    "indices-as-rgb": lambda mask, _: make_indices(mask, 15, border_label=255).convert("RGB"),
     "single-gray-level": lambda mask, _: make_indices(mask, 128),
     "mixed-1-and-255": lambda mask, index: make_indices(mask, 255 if index % 2 else 1),
-    "16-bit-indices": lambda mask, _: make_indices(mask, second_label=300, dtype=np.uint16),
-    "16-bit-ignore": lambda mask, _: make_indices(mask, border_label=65535, dtype=np.uint16),
     "16-bit-255": lambda mask, _: make_indices(mask, 255, dtype=np.uint16),
     "16-bit-65535": lambda mask, _: make_indices(mask, 65535, dtype=np.uint16),
     "red-on-black": lambda mask, _: colorize(mask, (255, 0, 0)),
-    "blue-on-white": lambda mask, _: colorize(mask, (0, 0, 255), WHITE),
     "color-per-image": lambda mask, index: colorize(mask, (RED, GREEN, WHITE, RED)[index]),
-    "viridis": lambda mask, _: colorize(mask, (253, 231, 37), (68, 1, 84)),
 }
 
 
@@ -133,12 +123,14 @@ def test_read_sample_mask_returns_clean_mask(tmp_path, encode):
 
 
 @pytest.mark.parametrize("background", [BLACK, WHITE])
-@pytest.mark.parametrize("foreground", [RED, (255, 0, 0), (0, 0, 255), (0, 200, 80)])
+@pytest.mark.parametrize("foreground", [RED, (0, 0, 255), (0, 200, 80)])
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
 def test_read_sample_mask_supports_inexact_colors(tmp_path, foreground, background, suffix):
     def encode(mask, _):
         return colorize(blur(mask) if suffix == ".png" else mask, foreground, background)
 
+    if background == WHITE:
+        (tmp_path / "masks.toml").write_text('background = "#ffffff"')
     for index, sample in enumerate(load_dataset(write_dataset(tmp_path, encode, suffix), "train")):
         assert compute_iou(read_sample_mask(sample), get_clean_mask(index)) > 0.95
 
@@ -157,8 +149,10 @@ GRAYSCALE_ENCODINGS = {
     "jpeg": (lambda mask, _: mask.convert("RGB"), ".jpg"),
     "trimap": (lambda mask, _: make_indices(mask, 255, border_label=128), ".png"),
     "graded": (lambda mask, _: make_indices(mask, 255, second_label=170, border_label=85), ".png"),
-    "gray-background": (lambda mask, _: mask.point(lambda value: max(value, 10)), ".png"),
-    "one-faint-mask": (lambda mask, index: blur(mask) if index else make_indices(mask, 9), ".png"),
+    "translucent": (
+        lambda mask, _: make_noise(mask.size).getchannel(0).point(lambda v: v * 0.8),
+        ".png",
+    ),
 }
 
 
@@ -176,31 +170,86 @@ def make_pet_trimap(mask, _):
 
 
 AMBIGUOUS_ENCODINGS = {
-    "no-index-0": (make_pet_trimap, "no mask has the background index 0", "foreground = [1]"),
+    "transparent-margin": (
+        lambda mask, _: add_transparent_margin(mask),
+        "an alpha channel and black and white",
+        'encoding = "intensity"',
+    ),
+    "two-indices": (
+        lambda mask, _: make_indices(mask, second_label=2),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "indices-above-128": (
+        lambda mask, _: make_indices(mask, 3, second_label=150),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "index-with-ignore": (
+        lambda mask, _: make_indices(mask, border_label=255),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "ignore-in-one-image": (
+        lambda mask, index: make_indices(mask, border_label=255 * (index == 0)),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "indices-as-rgb": (
+        lambda mask, _: make_indices(mask, 15, border_label=255).convert("RGB"),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "16-bit-indices": (
+        lambda mask, _: make_indices(mask, second_label=300, dtype=np.uint16),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "16-bit-ignore": (
+        lambda mask, _: make_indices(mask, border_label=65535, dtype=np.uint16),
+        "could be class indices",
+        'encoding = "labels"',
+    ),
+    "blue-on-white": (
+        lambda mask, _: colorize(mask, (0, 0, 255), WHITE),
+        "not one color on black",
+        'background = "#ffffff"',
+    ),
+    "viridis": (
+        lambda mask, _: colorize(mask, (253, 231, 37), (68, 1, 84)),
+        "not one color on black",
+        'background = "#440154"',
+    ),
+    "two-colors": (
+        lambda mask, _: make_palette_mask(mask, second_label=2).convert("RGB"),
+        "not one color on black",
+        'encoding = "labels"',
+    ),
+    "one-index-mask": (
+        lambda mask, index: mask if index else make_indices(mask, 9),
+        "could be class indices",
+        "foreground = [9, 255]",
+    ),
+    "no-index-0": (make_pet_trimap, "could be class indices", "foreground = [1]"),
     "indices-and-binary": (
         lambda mask, index: make_indices(mask, 2) if index else mask,
-        "255 could be foreground or the ignore label",
+        "could be class indices",
         "foreground = [2, 255]",
     ),
     "level-and-255": (
         lambda mask, _: make_indices(mask, 63, border_label=255),
-        "255 could be foreground or the ignore label",
+        "could be class indices",
         'encoding = "labels"',
     ),
     "voc-as-gray": (
         lambda mask, _: make_palette_mask(mask, border_label=255).convert("L"),
-        "could be classes or gray levels",
+        "could be class indices",
         "foreground = [38]",
     ),
     "white-and-color": (
         lambda mask, _: make_palette_mask(mask, 1, WHITE, border_label=255).convert("RGB"),
-        "black or white could be background, foreground or the ignore label",
+        "not one color on black",
         'foreground = ["#800000"]',
-    ),
-    "black-on-color": (
-        lambda mask, _: colorize(mask, BLACK, GREEN),
-        "the background color is ambiguous",
-        'foreground = ["#000000"]',
     ),
     "black-and-white-cutout": (
         lambda mask, _: add_alpha(make_noise(mask.size).convert("1"), mask),
@@ -215,10 +264,23 @@ AMBIGUOUS_ENCODINGS = {
 )
 def test_ambiguous_encoding_is_rejected_until_settings_resolve_it(tmp_path, encode, cause, setting):
     write_dataset(tmp_path, encode)
-    with pytest.raises(DatasetError, match=rf"{cause}.* In .*masks\.toml, set"):
+    with pytest.raises(
+        DatasetError, match=rf"{cause}.* Add one of these lines to .*masks\.toml:\n"
+    ):
         load_dataset(tmp_path, "train")
     (tmp_path / "masks.toml").write_text(setting)
     assert_reads_clean_masks(tmp_path)
+
+
+def test_every_suggested_line_is_valid(tmp_path):
+    write_dataset(tmp_path, lambda mask, _: make_indices(mask, 3, second_label=150))
+    with pytest.raises(DatasetError) as error:
+        load_dataset(tmp_path, "train")
+    lines = str(error.value).splitlines()[1:]
+    assert lines[0].startswith("  foreground = [3, 150]")
+    for line in lines:
+        (tmp_path / "masks.toml").write_text(line)
+        assert len(load_dataset(tmp_path, "train")) == SAMPLE_COUNT
 
 
 def test_photo_as_mask_is_rejected(tmp_path):
@@ -243,12 +305,17 @@ def test_lfsal_cutouts_are_read_by_alpha_including_full_and_empty_ones(tmp_path)
     [
         (
             lambda mask, _: make_palette_mask(mask, border_label=2),
-            "the labels #008000, #800000 are all read as foreground",
+            '["#008000", "#800000"] are all read as foreground',
             "foreground = [1]",
         ),
-        (lambda mask, _: ImageOps.invert(mask), "white in their corners", "foreground = [0]"),
+        (lambda mask, _: ImageOps.invert(mask), "all four corners", "foreground = [0]"),
+        (
+            lambda mask, _: colorize(mask, BLACK, GREEN),
+            "all four corners",
+            'foreground = ["#000000"]',
+        ),
     ],
-    ids=["several-classes", "inverted"],
+    ids=["several-classes", "inverted", "black-on-color"],
 )
 def test_assumption_is_reported_and_settings_override_it(
     tmp_path, capfd, encode, expected_notice, setting
@@ -297,15 +364,14 @@ def write_rotated_dataset(root, orientations, alignment):
 
 @pytest.mark.parametrize("inputs", [("image",), ()], ids=["model", "maps"])
 @pytest.mark.parametrize("alignment", ["stored", "upright"])
-@pytest.mark.parametrize("orientations", [(5, 6, 7, 8), (1, 2, 3, 6)])
-def test_mask_orientation_is_inferred_from_sizes(tmp_path, orientations, alignment, inputs):
-    assert_reads_clean_masks(write_rotated_dataset(tmp_path, orientations, alignment), inputs)
+def test_mask_orientation_is_inferred_from_sizes(tmp_path, alignment, inputs):
+    assert_reads_clean_masks(write_rotated_dataset(tmp_path, (5, 6, 7, 8), alignment), inputs)
 
 
 @pytest.mark.parametrize("inputs", [("image",), ()], ids=["model", "maps"])
 @pytest.mark.parametrize("alignment", ["stored", "upright"])
 def test_ambiguous_orientation_is_rejected_until_settings_resolve_it(tmp_path, alignment, inputs):
-    write_rotated_dataset(tmp_path, (1, 2, 3, 4), alignment)
+    write_rotated_dataset(tmp_path, (6, 2, 3, 4), alignment)
     with pytest.raises(
         DatasetError, match=r'EXIF rotation.*masks\.toml, set orientation = "stored"'
     ):

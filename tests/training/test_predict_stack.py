@@ -108,7 +108,7 @@ def test_unrelated_file_is_replaced_only_with_overwrite(predict_stack, tmp_path,
 def test_input_is_never_replaced(predict_stack, tmp_path):
     save_slices(tmp_path / "a")
     content = (tmp_path / "a/0.png").read_bytes()
-    assert "overwrite an input" in predict_stack("a", "-o", "a/0.png", "--overwrite").err
+    assert "overwrite the input" in predict_stack("a", "-o", "a/0.png", "--overwrite").err
     assert (tmp_path / "a/0.png").read_bytes() == content
 
 

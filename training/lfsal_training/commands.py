@@ -6,8 +6,8 @@ from pathlib import Path
 
 from lfsal.arguments import JSON_ARGUMENT, argument, command, make_int_parser, make_output_argument
 from lfsal.console import console, print_fields
-from lfsal.errors import LfsalError, require_extra
-from lfsal.filesystem import is_replaceable
+from lfsal.errors import require_extra
+from lfsal.filesystem import validate_outputs
 from lfsal.image.encoding import save_image
 from lfsal_training.arguments import DEVICE_ARGUMENT
 
@@ -90,14 +90,18 @@ def train(
 def data(dataset: Path, out: Path, test: bool, overwrite: bool, as_json: bool) -> None:
     """Validate a dataset, and plot its statistics and a contact sheet."""
     with require_extra("train", "lfsal data"):
+        from lfsal_training.data.discovery import list_splits, split_dataset_path
         from lfsal_training.data.loading import load_dataset
         from lfsal_training.data.statistics import DatasetStatistics, render_contact_sheet
 
     plots_path = out / "statistics.png"
     contact_sheet_path = out / "contact-sheet.png"
-    if not overwrite:
-        _check_replaceable(plots_path, contact_sheet_path)
+    validate_outputs([plots_path, contact_sheet_path], overwrite=overwrite)
 
+    source_path, list_path = split_dataset_path(dataset)
+    if not (test or list_path or list_splits(source_path) & {"train", None}):
+        console.print(f"{dataset} has no train split, so `lfsal train` refuses it. Using --test.")
+        test = True
     samples = load_dataset(dataset, "test" if test else "train", ("image", "stack"))
     statistics = DatasetStatistics.from_samples(samples)
     save_image(statistics.render_plots(), plots_path)
@@ -113,9 +117,3 @@ def _report_superseded_overrides(overrides: list[str]) -> None:
         if latest_overrides.get(key, override) != override:
             console.print(f"lfsal: {override} supersedes {latest_overrides[key]}")
         latest_overrides[key] = override
-
-
-def _check_replaceable(*paths: Path) -> None:
-    for path in paths:
-        if not is_replaceable(path):
-            raise LfsalError(f"{path} exists and was not written by lfsal; pass --overwrite")

@@ -23,7 +23,7 @@ from lfsal_training.checkpoint import Checkpoint, load_checkpoint, read_header
 from lfsal_training.config.data import RenderConfig
 from lfsal_training.config.schema import Recipe
 from lfsal_training.cpu_kernels import use_cpu_kernels
-from lfsal_training.data.discovery import DatasetError
+from lfsal_training.data.errors import DatasetError
 from lfsal_training.distillation.schemes import resolve_loss_weights
 from lfsal_training.engine.callbacks import (
     CheckpointCallback,

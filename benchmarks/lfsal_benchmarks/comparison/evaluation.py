@@ -9,8 +9,7 @@ from lfsal_benchmarks.accuracy import EvaluationDataset, SaliencyEvaluator, load
 from lfsal_benchmarks.naming import make_unique_names, to_display_path
 from lfsal_benchmarks.published.identification import identify_test_set
 from lfsal_benchmarks.result_types import ResultRow
-from lfsal_training.data.discovery import list_images
-from lfsal_training.data.file_names import normalize_name
+from lfsal_training.data.file_names import list_images, normalize_name
 from lfsal_training.engine.device import select_device
 from lfsal_training.evaluation.metrics import SaliencyMetrics
 

@@ -3,13 +3,16 @@
 import io
 import itertools
 import textwrap
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure, SubFigure
 
+from lfsal.console import console
 from lfsal_benchmarks.comparison.evaluation import Evaluation, EvaluationResult
 from lfsal_benchmarks.examples import load_example, select_example_indices
 
@@ -22,6 +25,12 @@ _TILE_INCHES = 1.3
 _TITLE_WIDTH = 18
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
 _COLOR_COUNT = 10
+_CJK_FONTS = (
+    "Noto Sans CJK JP",  # Linux. It also has the Chinese and Korean characters.
+    "Arial Unicode MS",  # macOS.
+    "Microsoft YaHei",  # Windows.
+    "Malgun Gothic",
+)
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A file name may contain `$`.
     "font.size": 9,
@@ -43,11 +52,21 @@ def render_figure_files(results: Sequence[EvaluationResult]) -> dict[str, bytes]
         list(group)
         for _, group in itertools.groupby(results, lambda result: result.evaluation.dataset_name)
     ]
-    with matplotlib.rc_context(_STYLE):
+    installed_fonts = [name for name in _CJK_FONTS if name in font_manager.get_font_names()]
+    with (
+        matplotlib.rc_context(_STYLE | {"font.family": ["DejaVu Sans", *installed_fonts]}),
+        warnings.catch_warnings(record=True, action="always") as caught_warnings,
+    ):
         curves = plot_curves(groups)
         masks = plot_masks([[result.evaluation for result in group] for group in groups])
         figures = zip(FIGURE_FILE_NAMES, (curves, curves, masks), strict=True)
-        return {name: _encode_figure(figure, name.rpartition(".")[2]) for name, figure in figures}
+        files = {name: _encode_figure(figure, name.rpartition(".")[2]) for name, figure in figures}
+    if any("missing from font" in str(warning.message) for warning in caught_warnings):
+        console.print(
+            "The figures show boxes for characters that their fonts lack; the tables have the full "
+            f"names. For Chinese, Japanese and Korean, install the font {_CJK_FONTS[0]}."
+        )
+    return files
 
 
 def plot_curves(groups: Sequence[Sequence[EvaluationResult]]) -> Figure:

@@ -1,24 +1,26 @@
 """The files that `lfsal evaluate` writes: saliency maps, per-image scores and the report."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lfsal.console import console
 from lfsal.errors import LfsalError
-from lfsal.filesystem import find_overwritten_inputs, is_replaceable, write_atomically
+from lfsal.filesystem import validate_outputs, write_output
 from lfsal_benchmarks.comparison.evaluation import Evaluation, EvaluationResult, get_directory_name
 from lfsal_benchmarks.comparison.figures import FIGURE_FILE_NAMES, render_figure_files
-from lfsal_benchmarks.comparison.report_directory import ReportDirectory
 from lfsal_benchmarks.comparison.results_table import build_comparison_table
 from lfsal_benchmarks.comparison.table_formats import (
     TABLE_FILE_NAMES,
     format_csv,
     render_table_files,
 )
-from lfsal_training.data.discovery import SamplePaths, list_images, split_dataset_path
+from lfsal_training.data.discovery import SamplePaths, get_root_directory, split_dataset_path
 from lfsal_training.data.file_names import normalize_name
-from lfsal_training.data.masks.settings import SETTINGS_FILE_NAME
+from lfsal_training.data.settings import SETTINGS_FILE_NAME
+
+_REPORT_FILE_NAMES = (*TABLE_FILE_NAMES, *FIGURE_FILE_NAMES)
 
 
 class EvaluationOutputs:
@@ -29,8 +31,8 @@ class EvaluationOutputs:
         report_directory: The value of `--out`.
         maps_directory: The value of `--save-maps`. Each of several sources gets a subdirectory such
             as `1-mobile.onnx`, and within it, each of several datasets gets one.
-        per_image_path: The value of `--per-image`. The user named this file, so it may exist.
-        overwrite: Whether maps and report files may replace files that lfsal did not write.
+        per_image_path: The value of `--per-image`.
+        overwrite: Whether outputs may replace files that lfsal did not write.
 
     Attributes:
         map_paths: For each evaluation, one path per sample, or none without `maps_directory`.
@@ -55,38 +57,32 @@ class EvaluationOutputs:
             self._plan_map_paths(evaluation, maps_directory) if maps_directory else []
             for evaluation in evaluations
         ]
-        self._report = None
-        if report_directory:
-            file_names = (*TABLE_FILE_NAMES, *FIGURE_FILE_NAMES)
-            self._report = ReportDirectory(report_directory, file_names, overwrite)
+        self._report_directory = report_directory
         if per_image_path and per_image_path.is_dir():
             raise LfsalError(f"--per-image must be a file, but {per_image_path} is a directory")
+        if report_directory and report_directory.is_file():
+            raise LfsalError(f"--out must be a directory, but {report_directory} is a file")
 
-        all_map_paths = list(itertools.chain.from_iterable(self.map_paths))
-        paths_by_flag = {
-            "--per-image": [per_image_path] if per_image_path else [],
-            "--out": self._report.paths if self._report else [],
-            "--save-maps": all_map_paths,
-        }
-        _check_conflicts(paths_by_flag, evaluations)
-        for path in all_map_paths:
-            if not overwrite and not is_replaceable(path):
-                raise LfsalError(
-                    f"--save-maps would overwrite {path}, which was not written by lfsal; "
-                    "pass --overwrite to replace it"
-                )
+        paths = list(itertools.chain.from_iterable(self.map_paths))
+        if report_directory:
+            paths += [report_directory / name for name in _REPORT_FILE_NAMES]
+        if per_image_path:
+            paths.append(per_image_path)
+        for path, count in Counter(path.resolve() for path in paths).items():
+            if count > 1:
+                raise LfsalError(f"two outputs would both be written to {path}")
+        validate_outputs(paths, _list_inputs(evaluations), overwrite)
 
     def write_results(self, results: Sequence[EvaluationResult]) -> None:
         """Write the per-image scores and the report, if they were requested."""
         if self._per_image_path:
             text = format_csv([row for result in results for row in self._list_image_rows(result)])
-            with write_atomically(self._per_image_path) as temporary_path:
-                temporary_path.write_bytes(text.encode())
-        if self._report:
+            write_output(self._per_image_path, text.encode())
+        if self._report_directory:
             table = build_comparison_table([result.to_row() for result in results])
-            self._report.write_files(render_table_files(table) | render_figure_files(results))
-            file_names = ", ".join(path.name for path in self._report.paths)
-            console.print(f"Wrote {file_names} to {self._report.directory}")
+            for name, content in (render_table_files(table) | render_figure_files(results)).items():
+                write_output(self._report_directory / name, content)
+            console.print(f"Wrote {', '.join(_REPORT_FILE_NAMES)} to {self._report_directory}")
 
     def _plan_map_paths(self, evaluation: Evaluation, directory: Path) -> list[Path]:
         if len(self._methods) > 1:
@@ -94,7 +90,7 @@ class EvaluationOutputs:
             directory /= f"{number}-{evaluation.source_path.resolve().name}"
         if self._has_several_datasets:
             directory /= get_directory_name(evaluation.dataset_name)
-        return [directory / _get_map_file_name(sample) for sample in evaluation.evaluator.samples]
+        return [directory / _get_map_path(sample) for sample in evaluation.evaluator.samples]
 
     def _list_image_rows(self, result: EvaluationResult) -> Iterator[dict[str, object]]:
         evaluator = result.evaluation.evaluator
@@ -109,44 +105,21 @@ class EvaluationOutputs:
             yield {**labels, "image": sample.name, **scores}
 
 
-def _get_map_file_name(sample: SamplePaths) -> str:
+def _get_map_path(sample: SamplePaths) -> Path:
     """Use the stem of a file, because the sample name is normalized."""
-    return f"{sample.files.get('image', sample.files['mask']).stem}.png"
-
-
-def _check_conflicts(
-    paths_by_flag: dict[str, list[Path]], evaluations: Sequence[Evaluation]
-) -> None:
-    """Check that no output is another flag's output or an input.
-
-    Raises:
-        LfsalError: If one is.
-    """
-    flags_by_path: dict[Path, str] = {}
-    for flag, paths in paths_by_flag.items():
-        for path in paths:
-            other_flag = flags_by_path.setdefault(path.resolve(), flag)
-            if other_flag != flag:
-                raise LfsalError(f"{other_flag} and {flag} would both write {path}")
-    if not flags_by_path:
-        return
-    if conflicts := find_overwritten_inputs(flags_by_path, _list_inputs(evaluations)):
-        path = min(conflicts)
-        raise LfsalError(f"{flags_by_path[path]} would overwrite the input file {path}")
+    stem = sample.files.get("image", sample.files["mask"]).stem
+    return Path(sample.name).with_name(f"{stem}.png")
 
 
 def _list_inputs(evaluations: Sequence[Evaluation]) -> Iterator[Path]:
     for evaluation in evaluations:
         root, list_path = split_dataset_path(evaluation.dataset_path)
-        yield (root if root.is_dir() else root.parent) / SETTINGS_FILE_NAME
+        yield get_root_directory(root) / SETTINGS_FILE_NAME
         if list_path:
             yield list_path
         evaluator = evaluation.evaluator
-        if "maps" in evaluator.metadata:
-            yield from list_images(evaluator.source_path)
-        else:
-            yield evaluator.source_path
-            yield from evaluator.source_path.rglob("*")  # An `.mlpackage` is a directory.
+        yield evaluator.source_path
+        yield from evaluator.input_paths
         for sample in evaluator.samples:
             yield from sample.files.values()
             yield from sample.stack

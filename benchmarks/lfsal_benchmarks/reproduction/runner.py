@@ -8,8 +8,8 @@ import torch
 
 from lfsal.console import console
 from lfsal.errors import LfsalError
+from lfsal.filesystem import validate_outputs, write_output
 from lfsal_benchmarks.accuracy import SaliencyEvaluator, load_model
-from lfsal_benchmarks.comparison.report_directory import ReportDirectory
 from lfsal_benchmarks.comparison.table import ComparisonRow, ComparisonTable
 from lfsal_benchmarks.comparison.table_formats import TABLE_FILE_NAMES, render_table_files
 from lfsal_benchmarks.published.tables import load_published_rows
@@ -70,7 +70,8 @@ def run_experiment(
         raise LfsalError("the paper's batch size of 1 requires one process; run without torchrun")
     experiment = EXPERIMENTS[table_name]
     device = select_device(device)
-    report_directory = ReportDirectory(output_directory / table_name, TABLE_FILE_NAMES, overwrite)
+    table_paths = [output_directory / table_name / name for name in TABLE_FILE_NAMES]
+    validate_outputs(table_paths, overwrite=overwrite)
     recipes = plan_runs(experiment, overrides, teacher, output_directory)
     evaluation_sets = load_evaluation_sets(experiment, test_arguments, training_paths)
 
@@ -90,7 +91,9 @@ def run_experiment(
         if name in experiment.recipes_by_method.values():
             results[name] = _score_checkpoint(checkpoint_path, evaluation_sets, device)
             table = _assemble_table(experiment, results, notes)
-            report_directory.write_files(render_table_files(table))
+            validate_outputs(table_paths, overwrite=overwrite)  # A run may take days.
+            for file_name, content in render_table_files(table).items():
+                write_output(output_directory / table_name / file_name, content)
     return table
 
 

@@ -15,7 +15,7 @@ from lfsal_export.sample_images import list_calibration_images
 from lfsal_training.config.data import AugmentationConfig
 from lfsal_training.data.augmentation.geometric import AffineTransform
 from lfsal_training.data.augmentation.photometric import sample_color_jitter
-from lfsal_training.data.discovery import find_images
+from lfsal_training.data.unlabeled import find_images
 
 CALIBRATION_SAMPLE_COUNT = 64
 MAX_HELD_OUT_IMAGE_COUNT = 8

@@ -3,7 +3,11 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+
+from lfsal.image.decoding import is_image_file
 
 _SLICE_SUFFIX_PATTERN = re.compile(r"(_+refocus)?[_-]\d+$")
 _MASK_SUFFIX_PATTERN = re.compile(
@@ -61,7 +65,7 @@ def get_stack_name(path: Path) -> str:
     return name if is_mat_file(path) else _SLICE_SUFFIX_PATTERN.sub("", name)
 
 
-def get_natural_sort_key(path: Path) -> list[int | str]:
+def get_natural_sort_key(path: Path | os.DirEntry[str]) -> list[int | str]:
     """Get a sort key that compares numbers by value, so that `frame2` precedes `frame10`.
 
     Args:
@@ -72,3 +76,17 @@ def get_natural_sort_key(path: Path) -> list[int | str]:
     """
     tokens = re.split(r"(\d+)", path.name)  # Tokens at odd indices are the digit sequences.
     return [int(token) if index % 2 else token for index, token in enumerate(tokens)]
+
+
+def index_by_name(paths: Iterable[Path], directory: Path) -> dict[str, list[Path]]:
+    """Group files by their normalized path relative to `directory`, without the suffix."""
+    paths_by_name = defaultdict(list)
+    for path in paths:
+        name = normalize_name(path.relative_to(directory).with_suffix("").as_posix())
+        paths_by_name[name].append(path)
+    return dict(paths_by_name)
+
+
+def list_images(directory: Path) -> list[Path]:
+    """List the image files directly in `directory`, in natural sort order."""
+    return sorted(filter(is_image_file, directory.iterdir()), key=get_natural_sort_key)

@@ -14,7 +14,6 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from lfsal.errors import PhotoError
 from lfsal.image.orientation import EXIF_TRANSPOSES, orient_size
 
 # The formats that have EXIF or palettes. `Image.open` would also apply Pillow's pixel limit.
@@ -40,6 +39,7 @@ class ImageHeader:
         size: The width and height, with `orientation` applied.
         orientation: The EXIF orientation, 1 to 8. It is 1 if the tag is missing or unreadable.
         palette: The RGB values of a mode `P` image, three bytes per index.
+        may_have_alpha: False if the header shows that the image is opaque.
     """
 
     format: str | None = None
@@ -47,19 +47,7 @@ class ImageHeader:
     size: tuple[int, int] = (0, 0)
     orientation: int = 1
     palette: bytes = b""
-
-
-def require_regular_file(path: Path) -> None:
-    """Reject a FIFO, socket or device, on which a read could block indefinitely.
-
-    Args:
-        path: The file to be read. A missing file is left for the reader to report.
-
-    Raises:
-        PhotoError: If `path` exists and is not a regular file.
-    """
-    if not path.is_file() and path.exists():
-        raise PhotoError(f"{path}: not a regular file")
+    may_have_alpha: bool = True
 
 
 def read_image_header(path: Path) -> ImageHeader:
@@ -72,8 +60,6 @@ def read_image_header(path: Path) -> ImageHeader:
         The header, or the default values for any other format and for an unreadable file, which
         `DecodedImage` reports.
     """
-    if not path.is_file():
-        return ImageHeader()
     for image_file_class in _IMAGE_FILE_CLASSES:
         # Pillow's plugins raise many exception types for a file in another format.
         with suppress(Exception), image_file_class(path) as image:
@@ -113,4 +99,6 @@ def _parse_header(image: Image.Image) -> ImageHeader:
     # The TIFF plugin reports the upright size.
     size = image.size if image.format == "TIFF" else orient_size(image.size, orientation)
     palette = bytes(image.getpalette() or ()) if image.mode == "P" else b""
-    return ImageHeader(image.format, image.mode, size, orientation, palette)
+    return ImageHeader(
+        image.format, image.mode, size, orientation, palette, image.has_transparency_data
+    )

@@ -6,8 +6,11 @@ from pathlib import Path
 from lfsal.console import create_progress_bar
 from lfsal.errors import LfsalError
 from lfsal.image.decoding import DecodedImage
+from lfsal.image.orientation import orient_size
 from lfsal.parallel import get_cpu_count, map_unordered
-from lfsal_training.data.image_header import require_regular_file
+from lfsal_training.data.errors import DatasetError
+from lfsal_training.data.image_header import ImageHeader
+from lfsal_training.data.settings import SETTINGS_FILE_NAME, DatasetSettings
 
 _VALIDATION_DECODE_SIZE = 16
 """A corrupt JPEG also fails to decode at reduced resolution, which is faster."""
@@ -42,5 +45,35 @@ def check_all[Item, Result](
 
 def decode_image_size(path: Path) -> tuple[int, int]:
     """Decode an image to validate it, and return its upright width and height."""
-    require_regular_file(path)
     return DecodedImage(path, _VALIDATION_DECODE_SIZE).size
+
+
+def resolve_orientation(
+    path: Path, image: ImageHeader, mask_size: tuple[int, int], settings: DatasetSettings
+) -> int:
+    """Determine whether a mask was drawn on an image's stored pixels or on the upright image.
+
+    Annotation tools differ in this, and none records it. A mask's size decides for a rotation by
+    90 degrees, and otherwise only the settings do.
+
+    Args:
+        path: The file to name in the error.
+        image: The header of the mask's image.
+        mask_size: The mask's width and height.
+        settings: The dataset's settings.
+
+    Returns:
+        The image's EXIF orientation if the mask is aligned with the stored pixels, otherwise 1.
+
+    Raises:
+        DatasetError: If both are possible.
+    """
+    if image.orientation == 1 or orient_size(mask_size, image.orientation) != image.size:
+        return 1
+    if mask_size == image.size and settings.orientation is None:
+        raise DatasetError(
+            f"{path}: the image has an EXIF rotation or flip (orientation {image.orientation}), "
+            f"and the mask could be drawn on its stored pixels or on the upright image. In "
+            f'{SETTINGS_FILE_NAME}, set orientation = "stored" or orientation = "upright"'
+        )
+    return 1 if mask_size == image.size and settings.orientation == "upright" else image.orientation

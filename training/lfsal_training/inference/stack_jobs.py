@@ -7,9 +7,14 @@ from pathlib import Path
 
 from lfsal.cli.output_paths import compute_relative_paths
 from lfsal.errors import LfsalError, summarize_error
-from lfsal.filesystem import find_overwritten_inputs, is_replaceable
-from lfsal_training.data.discovery import DatasetError, index_by_stem, list_images
-from lfsal_training.data.file_names import get_natural_sort_key, normalize_name
+from lfsal.filesystem import find_output_conflicts
+from lfsal_training.data.errors import DatasetError
+from lfsal_training.data.file_names import (
+    get_natural_sort_key,
+    index_by_name,
+    list_images,
+    normalize_name,
+)
 from lfsal_training.data.light_field.stack_discovery import StackPaths, find_stacks
 
 
@@ -72,8 +77,8 @@ def plan_stack_jobs(
         | {name: path.with_name(f"{path.stem}-{name}.png") for name in additional_outputs}
         for path in mask_paths
     ]
-    overwritten_inputs = find_overwritten_inputs(
-        [path for table in output_tables for path in table.values()], input_files
+    conflicts = find_output_conflicts(
+        [path for table in output_tables for path in table.values()], input_files, overwrite
     )
 
     jobs = []
@@ -88,12 +93,10 @@ def plan_stack_jobs(
         for path in output_paths.values():
             # These two are the same file on macOS and Windows: A.png and a.png.
             path_key = normalize_name(str(path)).casefold()
-            if path in overwritten_inputs:
-                problems.append(f"writing {path} would overwrite an input")
+            if path in conflicts:
+                problems.append(conflicts[path])
             elif path_key in assigned_paths:
                 problems.append(f"{path} is also the output of another stack; rename one of them")
-            elif not overwrite and not is_replaceable(path):
-                problems.append(f"{path} exists and was not written by lfsal; pass --overwrite")
             assigned_paths.add(path_key)
         if problems:
             error_messages.append(f"{stack.path}: {problems[0]}")
@@ -161,8 +164,10 @@ def _index_guide_files(guide: str, source: Path, stacks: Sequence[StackPaths]) -
         return dict.fromkeys(names, source)
     if len(set(names)) < len(names):
         raise LfsalError(f"--{guide} matches files by name, but several stacks have the same name")
-    problems: list[str] = []
-    paths_by_name = index_by_stem(list_images(source), problems)
-    if problems:
-        raise LfsalError(f"--{guide}: {problems[0]}")
-    return paths_by_name
+    paths_by_name = index_by_name(list_images(source), source)
+    for first_path, *other_paths in paths_by_name.values():
+        if other_paths:
+            raise LfsalError(
+                f"--{guide}: {first_path} and {other_paths[0].name} have the same name"
+            )
+    return {name: path for name, (path,) in paths_by_name.items()}

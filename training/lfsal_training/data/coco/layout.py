@@ -1,125 +1,191 @@
 """Location of a dataset's COCO JSON files, and of the images that they name."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from lfsal_training.data.directory_roles import (
-    DataDirectory,
-    filter_by_split,
-    has_mask_files,
-    scan_directories,
-)
+from lfsal_training.data.coco.schema import CocoFile, CocoImage, CocoLabels, read_coco_file
+from lfsal_training.data.errors import DatasetError
 from lfsal_training.data.file_names import normalize_name
+from lfsal_training.data.inventory import DataFile, DirectoryInfo, Inventory, find_split_word
+from lfsal_training.data.selection import SampleEntry
 
-_JSON_PATTERNS = ("*.json", "*/*.json", "*/*/*.json")
 _INSTANCES_PREFIX = "instances_"
+_BACKGROUND_CATEGORIES = ("background", "bg", "ignore")
+"""Compared without case and enclosing underscores: labelme writes `_background_`."""
 
 
-def is_json_file(path: Path) -> bool:
-    """Check whether `path` is a regular file with the suffix `.json`."""
-    return path.suffix.lower() == ".json" and path.is_file()
-
-
-def get_root_directory(dataset_path: Path) -> Path:
-    """Return a dataset's directory, given that directory or one of its COCO JSON files."""
-    if dataset_path.is_dir():
-        return dataset_path
-    directory = dataset_path.parent.absolute()
-    return directory.parent if directory.name == "annotations" else dataset_path.parent
-
-
-def find_coco_files(dataset_path: Path, split: str | None = None) -> list[Path]:
+def find_coco_files(inventory: Inventory, source_path: Path) -> list[DataFile]:
     """Find the COCO JSON files of a dataset.
 
     Args:
-        dataset_path: A directory, which is searched two levels deep, or a JSON file.
-        split: `train`, `validation` or `test`, as in `filter_by_split`. None selects all files.
+        inventory: The dataset's files.
+        source_path: The dataset's directory, or the one JSON file to use, as if without splits.
 
     Returns:
-        The files. Empty if the directory has mask files, which take precedence.
+        The files. The split of each is that of a word in its name, or else of its directory.
     """
-    if is_json_file(dataset_path):
-        return [] if split == "validation" else [dataset_path]
-    paths = [
-        path
-        for pattern in _JSON_PATTERNS
-        for path in sorted(dataset_path.glob(pattern, case_sensitive=False))
-        if not any(part.startswith((".", "__")) for part in path.relative_to(dataset_path).parts)
+    if not source_path.is_dir():
+        return [DataFile(source_path.absolute(), DirectoryInfo(), ())]
+    files = inventory.json_files
+    if labels := inventory.settings.labels:
+        files = [file for file in files if file.path.name in labels]
+    else:
+        files = [file for file in files if _has_coco_keys(file.path)]
+        # COCO's own archive and Datumaro's also have files of captions and keypoints.
+        files = [file for file in files if file.path.name.startswith(_INSTANCES_PREFIX)] or files
+    paths = {file.path for file in files}
+    other_paths = (file.path for file in inventory.json_files if file.path not in paths)
+    inventory.skip(other_paths, "not the COCO annotations in use")
+    return [
+        DataFile(path, directory._replace(split=find_split_word(path.stem) or directory.split), key)
+        for path, directory, key in files
     ]
-    if not paths or has_mask_files(scan_directories(dataset_path)):
-        return []
-    # COCO's own archive and Datumaro's also have files of captions and keypoints.
-    instance_paths = [path for path in paths if path.name.startswith(_INSTANCES_PREFIX)]
-    candidates: Sequence[DataDirectory] = [
-        DataDirectory(path.relative_to(dataset_path), "mask", [path])
-        for path in instance_paths or paths
-        if _has_coco_keys(path)
-    ]
-    if split:
-        candidates = filter_by_split(candidates, split)
-    return [candidate.entries[0] for candidate in candidates]
 
 
 def _has_coco_keys(path: Path) -> bool:
     """Recognize a file without parsing it, so that a malformed one is reported and not ignored."""
-    content = path.read_bytes() if path.is_file() else b""
+    content = path.read_bytes()
     return b'"images"' in content and b'"file_name"' in content
 
 
-class ImageLocator:
-    """Resolves the `file_name` values of one COCO JSON file to images in the dataset.
+def find_coco_entries(inventory: Inventory, json_files: Sequence[DataFile]) -> list[SampleEntry]:
+    """Pair each image in COCO JSON files with its annotations in the selected categories.
 
     Args:
-        root: The dataset's directory.
-        json_path: The COCO JSON file.
+        inventory: The dataset's files.
+        json_files: The result of `find_coco_files`.
+
+    Returns:
+        The images that have such an annotation, or with `keep_empty`, all images.
+
+    Raises:
+        DatasetError: If a file is malformed, or `categories` has an unknown name.
     """
+    settings = inventory.settings
+    contents = [read_coco_file(file.path) for file in json_files]
+    known_categories = {category.name for content in contents for category in content.categories}
+    if unknown_categories := set(settings.categories) - known_categories:
+        raise DatasetError(
+            f"{inventory.settings_path}: unknown categories {sorted(unknown_categories)}; "
+            f"{json_files[0].path} has {sorted(known_categories)}"
+        )
 
-    def __init__(self, root: Path, json_path: Path) -> None:
-        self._root = root
-        subset = json_path.stem.removeprefix(_INSTANCES_PREFIX)
-        self._base_directories = [
-            json_path.parent,  # Roboflow and Label Studio.
-            json_path.parent / "images",
-            json_path.parent.parent / "images" / subset,  # CVAT.
-            root / subset,  # COCO.
-            root / "images" / subset,
-            root / "images",
-            root,
-        ]
+    entries = []
+    for json_file, content in zip(json_files, contents, strict=True):
+        labels = _group_annotations(json_file.path, content, settings.categories)
+        for image, image_file, is_found in locate_images(inventory, json_file, content):
+            if not labels[str(image.id)].annotations and not settings.keep_empty:
+                reason = "without a selected annotation; keep_empty = true makes them negatives"
+                inventory.skip([image_file.path], reason)
+                continue
+            files = {"image": image_file.path, "mask": json_file.path}
+            entry = SampleEntry(json_file.directory.split, image_file.key, files)
+            entry.coco_labels = labels[str(image.id)]
+            if not is_found:
+                entry.problems.append(
+                    f"{json_file.path}: the image {image.file_name} was not found; "
+                    f"copy it to {image_file.path}"
+                )
+            entries.append(entry)
 
-    def find_image(self, file_name: str) -> Path | None:
-        """Find an image.
-
-        Args:
-            file_name: A POSIX or Windows path, or a URL. If it leads outside the dataset, as
-                Label Studio's paths on its server do, only its last component is used.
-
-        Returns:
-            The file, or None if there is no match or the match is ambiguous.
-        """
-        path = parse_file_name(file_name)
-        if path.is_absolute() or ".." in path.parts:
-            path = Path(path.name)
-        for directory in self._base_directories:
-            if (directory / path).is_file():
-                return directory / path
-        for name in (path.name, unquote(path.name)):
-            if len(matches := self._paths_by_name.get(normalize_name(name), [])) == 1:
-                return matches[0]
-        return None
-
-    @cached_property
-    def _paths_by_name(self) -> dict[str, list[Path]]:
-        paths_by_name = defaultdict(list)
-        for directory in scan_directories(self._root):
-            for path in directory.entries:
-                paths_by_name[normalize_name(path.name)].append(path)
-        return paths_by_name
+    entries_by_path: dict[Path, SampleEntry] = {}
+    for entry in entries:
+        if (first_entry := entries_by_path.setdefault(entry.path, entry)) is not entry:
+            raise DatasetError(
+                f"{entry.path} is annotated twice, in {first_entry.files['mask']} and in "
+                f"{entry.files['mask']}. To choose, pass one JSON file, or add this line to "
+                f'{inventory.settings_path}:\n  labels = ["{entry.files["mask"].name}"]'
+            )
+    unlisted_paths = (file.path for file in inventory.images if file.path not in entries_by_path)
+    inventory.skip(unlisted_paths, "not named in the COCO annotations")
+    if not entries:
+        raise DatasetError(f"{json_files[0].path}: no image has a foreground annotation")
+    return entries
 
 
-def parse_file_name(file_name: str) -> Path:
-    """Convert a `file_name` value, which may have been written on Windows, to a path."""
-    return Path(file_name.replace("\\", "/"))
+def _group_annotations(
+    json_path: Path, content: CocoFile, categories: Sequence[str]
+) -> dict[str, CocoLabels]:
+    """Return the foreground annotations by image id."""
+    labels = {
+        str(image.id): CocoLabels(image, content.is_from_label_studio, [])
+        for image in content.images
+    }
+    if len(labels) < len(content.images):
+        raise DatasetError(f"{json_path}: several images have the same id")
+    category_names = {str(category.id): category.name for category in content.categories}
+    for annotation in content.annotations:
+        image_id, category_id = str(annotation.image_id), str(annotation.category_id)
+        if image_id not in labels:
+            raise DatasetError(f"{json_path}: an annotation has the unknown image_id {image_id}")
+        name = category_names.get(category_id, category_id)
+        is_background = name.strip("_ ").casefold() in _BACKGROUND_CATEGORIES
+        if name in categories or not (categories or is_background):
+            labels[image_id].annotations.append((name, annotation.segmentation))
+    return labels
+
+
+def locate_images(
+    inventory: Inventory, json_file: DataFile, content: CocoFile
+) -> Iterator[tuple[CocoImage, DataFile, bool]]:
+    """Resolve the `file_name` values of a COCO JSON file, all against the same directory.
+
+    Args:
+        inventory: The dataset's files.
+        json_file: The JSON file.
+        content: Its contents.
+
+    Yields:
+        Each entry of `images`, its file, and whether that file exists.
+    """
+    relative_paths = [_parse_file_name(image.file_name) for image in content.images]
+    files_by_path = inventory.images_by_path
+
+    def find_file(directory: Path, relative_path: Path) -> Path | None:
+        path = normalize_name(str(directory / relative_path))
+        return files_by_path.get(path) or files_by_path.get(unquote(path))
+
+    directories = _list_base_directories(inventory, json_file)
+    base_directory = next(
+        (path for path in directories if any(find_file(path, name) for name in relative_paths)),
+        next(filter(Path.is_dir, directories)),
+    )
+    for image, relative_path in zip(content.images, relative_paths, strict=True):
+        found_path = find_file(base_directory, relative_path)
+        path = found_path or base_directory / relative_path
+        directory = DirectoryInfo()
+        for name in relative_path.parts[:-1]:
+            directory = inventory.classify_directory(name, directory)
+        key = (*directory.key, normalize_name(path.stem))
+        yield image, DataFile(path, directory, key), found_path is not None
+
+
+def _list_base_directories(inventory: Inventory, json_file: DataFile) -> list[Path]:
+    """List the directories that `file_name` may be relative to. None is of another split."""
+    json_directory = json_file.path.parent
+    is_in_annotations = json_directory.name == "annotations" and json_directory != inventory.root
+    top = json_directory.parent if is_in_annotations else json_directory
+    subset = json_file.path.stem.removeprefix(_INSTANCES_PREFIX)
+    split = json_file.directory.split or find_split_word(subset)
+    directories = [top / "images" / subset, top / subset]  # CVAT, and COCO.
+    for child in sorted(filter(Path.is_dir, top.iterdir())):
+        info = inventory.classify_directory(child.name, DirectoryInfo())
+        if info.role in ("image", None) and not info.key and info.split in (split, None):
+            directories.append(child)
+    return [
+        *directories,
+        json_directory,
+        top,
+        top / "data",
+        inventory.root / "images",
+        inventory.root,
+    ]
+
+
+def _parse_file_name(file_name: str) -> Path:
+    """Parse a POSIX or Windows path or a URL. Of one that leaves the dataset, keep the name."""
+    path = Path(file_name.replace("\\", "/"))
+    is_external = re.match(r"/|\w+:/", path.as_posix()) or ".." in path.parts
+    return Path(path.name) if is_external else path

@@ -12,9 +12,7 @@ import numpy as np
 import pycocotools.mask
 from PIL import Image
 
-from lfsal_training.data.coco.schema import CocoRle
-
-type Segmentation = list[list[float]] | CocoRle
+from lfsal_training.data.coco.schema import CocoRle, Segmentation
 
 _COMPRESSED_COUNTS_PATTERN = re.compile(r"(?:[P-o]{0,6}[0-O])+")
 _MIN_POLYGON_COORDINATE_COUNT = 6
@@ -36,6 +34,13 @@ class RunLengthMask:
         """Return the mask in mode `L`, with a white foreground."""
         pixels = pycocotools.mask.decode({"size": self.size[::-1], "counts": self.counts})
         return Image.fromarray(pixels.T * np.uint8(255)).transpose(Image.Transpose.TRANSPOSE)
+
+
+def has_area(segmentation: Segmentation | None) -> bool:
+    """Check whether a segmentation is an RLE or has a polygon of at least three vertices."""
+    return isinstance(segmentation, CocoRle) or any(
+        len(polygon) >= _MIN_POLYGON_COORDINATE_COUNT for polygon in segmentation or ()
+    )
 
 
 def merge_segmentations(

@@ -2,7 +2,7 @@
 
 import codecs
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -33,6 +33,10 @@ class CocoRle(Struct):
     counts: list[Annotated[int, Meta(ge=0)]] | str
 
 
+type Segmentation = list[list[float]] | CocoRle
+"""Polygons, each with alternating x and y coordinates, or a run-length encoding."""
+
+
 class CocoAnnotation(Struct):
     """An entry of `annotations`. A bounding box or keypoints have an empty `segmentation`."""
 
@@ -53,6 +57,14 @@ class CocoFile(Struct):
     def is_from_label_studio(self) -> bool:
         """Whether Label Studio exported the file."""
         return isinstance(self.info, dict) and self.info.get("contributor") == "Label Studio"
+
+
+class CocoLabels(NamedTuple):
+    """An entry of `images`, with the category name and segmentation of each selected annotation."""
+
+    image: CocoImage
+    is_from_label_studio: bool
+    annotations: list[tuple[str, Segmentation | None]]
 
 
 def read_coco_file(path: Path) -> CocoFile:

@@ -17,10 +17,7 @@ from lfsal.image.encoding import save_image
 from lfsal.image.orientation import apply_orientation
 from lfsal_training.cache import compute_digest, get_cache_directory
 from lfsal_training.data.discovery import SamplePaths
-from lfsal_training.data.image_header import (
-    get_orientation,
-    require_regular_file,
-)
+from lfsal_training.data.image_header import get_orientation
 
 
 def read_depth(path: Path, near: str = "bright") -> Image.Image:
@@ -39,7 +36,6 @@ def read_depth(path: Path, near: str = "bright") -> Image.Image:
     Raises:
         PhotoError: If the file cannot be decoded.
     """
-    require_regular_file(path)
     with wrap_decode_errors(path), Image.open(path) as image:
         values = image.convert("F")
         # Loading a TIFF applies its orientation and removes the tag.

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lfsal.image.encoding import is_lfsal_output
-from lfsal_training.data.discovery import DatasetError, list_images
-from lfsal_training.data.file_names import get_natural_sort_key, is_mat_file
+from lfsal_training.data.errors import DatasetError
+from lfsal_training.data.file_names import get_natural_sort_key, is_mat_file, list_images
 
 
 class StackPaths(NamedTuple):

@@ -14,8 +14,7 @@ from lfsal.array_types import UInt8Array
 from lfsal.errors import summarize_error
 from lfsal.image.decoding import DecodedImage
 from lfsal_training.constants import SLICE_COUNT
-from lfsal_training.data.discovery import DatasetError
-from lfsal_training.data.image_header import require_regular_file
+from lfsal_training.data.errors import DatasetError
 
 _MAT_VARIABLE_NAMES = ("img", "images")
 
@@ -47,8 +46,6 @@ def read_stack(files: Sequence[Path], *, keep_all_slices: bool = False) -> list[
             differ in size.
         PhotoError: If a slice cannot be decoded.
     """
-    for path in files:
-        require_regular_file(path)
     first_file = files[0]
     sources = list(_read_mat_stack(first_file)) if first_file.suffix.lower() == ".mat" else files
     if len(sources) < 2:

@@ -24,6 +24,8 @@ FOREGROUND_THRESHOLD = 128
 class MaskFormat:
     """How one mask file encodes the foreground. `load_dataset` determines it.
 
+    Stored runs hold a digest of its `repr`, so its name and fields must not change.
+
     Attributes:
         encoding: `intensity`: the luminance, composited on black. `alpha`: the alpha channel.
             `labels`: the pixels that equal a color in `foreground`. `blend`: each pixel's position
@@ -45,6 +47,12 @@ class MaskFormat:
 
 
 DEFAULT_MASK_FORMAT = MaskFormat()
+
+
+def parse_color(text: str) -> Color:
+    """Convert `#rrggbb` to a `Color`."""
+    red, green, blue = bytes.fromhex(text.removeprefix("#"))
+    return red, green, blue
 
 
 def read_mask(path: Path, mask_format: MaskFormat = DEFAULT_MASK_FORMAT) -> Image.Image:
