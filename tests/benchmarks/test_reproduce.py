@@ -28,6 +28,7 @@ def reproduce(cli, tmp_path, monkeypatch):
     """Return a function that runs the command in `tmp_path`, on a training and a test set."""
     monkeypatch.chdir(tmp_path)
     create_light_field_dataset(tmp_path / "training", 2)
+    (tmp_path / "training/masks.toml").write_text("use_splits = false")
     create_dataset(tmp_path / "photos", 3)
 
     def run_command(table, *arguments, test="photos"):

@@ -100,7 +100,9 @@ def load_dataset(
     used_paths = {path for sample in samples for path in (*sample.files.values(), *sample.stack)}
     if index.kind == "cutouts":
         used_paths.update(samples[0].background_paths or ())
-    index.inventory.print_summary(f"{len(samples)} samples", {*used_paths, list_path})
+    if list_path:
+        used_paths.add(list_path)
+    index.inventory.print_summary(f"{len(samples)} samples", used_paths)
     return samples
 
 

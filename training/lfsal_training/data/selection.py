@@ -146,7 +146,7 @@ def select_listed(
             for start in range(1, len(key)):
                 entries_by_suffix[key[start:]].append(entry)
 
-    selected_entries = {}
+    selected_entries = []
     problems = []
     for line in _read_lines(list_path):
         split, key = _parse_line(inventory, line)
@@ -156,7 +156,7 @@ def select_listed(
         group = next(filter(None, groups), [])
         matches = [entry for entry in group if not split or entry.split in (split, None)]
         if len(matches) == 1:
-            selected_entries[matches[0]] = None
+            selected_entries += matches
         elif matches:
             problems.append(f"{line} matches {matches[0].path} and {matches[1].path}; list a path")
         else:
@@ -164,7 +164,7 @@ def select_listed(
     if problems:
         raise DatasetError.from_problems(list_path, problems)
     inventory.skip((path for entry in entries for path in entry.all_paths), "not in the list")
-    return list(selected_entries)
+    return list(dict.fromkeys(selected_entries))
 
 
 @functools.cache
