@@ -30,6 +30,7 @@ TEACHER_RECIPES = [
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("datasets")
     create_light_field_dataset(root / "light-fields", 12)
+    (root / "light-fields/masks.toml").write_text("use_splits = false")  # It is scored too.
     create_dataset(root / "rgb", 24)
     (root / "names.txt").write_text("\n".join(f"{index:04}" for index in range(12, 24)))
     return root
