@@ -92,26 +92,6 @@ class _SingleValueAction(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-class _SingleBooleanAction(argparse.BooleanOptionalAction):
-    """A `BooleanOptionalAction` that rejects `--flag` together with `--no-flag`."""
-
-    _previous_flag: str | None = None
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: Any,
-        option_string: str | None = None,
-    ) -> None:
-        if self._previous_flag not in (None, option_string):
-            raise argparse.ArgumentError(
-                self, f"may be given only once, got {self._previous_flag} and {option_string}"
-            )
-        self._previous_flag = option_string
-        super().__call__(parser, namespace, values, option_string)
-
-
 class Command(NamedTuple):
     """A subcommand of `lfsal`; the type of the `lfsal.commands` entry points.
 
@@ -165,7 +145,6 @@ class Command(NamedTuple):
         )
         parser.register("action", None, _SingleValueAction)
         parser.register("action", "store", _SingleValueAction)
-        parser.register("action", argparse.BooleanOptionalAction, _SingleBooleanAction)
         for names, options in self.arguments:
             parser.add_argument(*names, **options)
         parser.formatter_class = argparse.HelpFormatter

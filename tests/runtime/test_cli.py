@@ -72,7 +72,6 @@ def test_commands_do_not_shadow_their_submodules():
         ("predict a.jpg -o x --model a --model=b", "--model: may be given only once, got 'a' and"),
         ("predict a.jpg -o x --out y", "-o/--out: may be given only once, got 'x' and 'y'"),
         ("predict a.jpg -o x --output mask --output crop", "got 'mask' and 'crop'"),
-        ("predict a.jpg -o x --refine --no-refine", "got --refine and --no-refine"),
         ("export mobile -o x --size 64 --size 96", "--size: may be given only once"),
     ],
 )

@@ -16,7 +16,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from helpers import ASTRONAUT, compute_iou
 from lfsal.backends.onnx import OnnxBackend
 from lfsal.filesystem import is_replaceable
+from lfsal.image.decoding import DecodedImage
 from lfsal.video import decoding
+from lfsal.video.frame_image import FrameImage
 
 SIZE = (160, 120)
 LOCATION = "+48.8577+002.2950/"
@@ -577,6 +579,21 @@ def test_truncated_file_is_refused(assert_refused, tmp_path, name, options):
     video = write_video(tmp_path / name, **options)
     os.truncate(video, video.stat().st_size * 3 // 4)
     assert_refused(video, "truncated file")
+
+
+def test_avi_that_is_truncated_in_a_later_chunk_is_refused(assert_refused, tmp_path):
+    video = write_video(tmp_path / "clip.avi", codec="mpeg4")
+    video.write_bytes(video.read_bytes() + struct.pack("<4sI4s", b"RIFF", 2**30, b"AVIX"))
+    assert_refused(video, "truncated file")
+
+
+def test_frame_is_scaled_like_a_photo():
+    frame, photo = FrameImage(create_image((640, 360))), DecodedImage(create_image((640, 360)))
+    for box in (None, (101, 33, 400, 200)):
+        difference = frame.to_model_input(256, box) - photo.to_model_input(256, box).astype(int)
+        assert np.abs(difference).mean() < 1
+    stretched = [np.int16(image.stretch_image(create_image())) for image in (frame, photo)]
+    assert np.abs(stretched[0] - stretched[1]).mean() < 1
 
 
 def test_live_webm_without_a_declared_size_is_accepted(run_predict, tmp_path):

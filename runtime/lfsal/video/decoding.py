@@ -17,6 +17,7 @@ from lfsal.image.color_modes import attach_alpha
 from lfsal.image.orientation import apply_orientation
 from lfsal.video.filters import convert_frames
 from lfsal.video.formats import INPUT_DEMUXERS
+from lfsal.video.frame_image import convert_plane
 from lfsal.video.properties import VideoProperties, is_hdr, read_properties
 from lfsal.video.timestamps import make_timestamps_increasing, remove_discontinuities
 from lfsal.video.truncation import validate_file_size
@@ -119,11 +120,7 @@ class VideoReader:
                 yield frame
 
     def _convert_to_image(self, frame: VideoFrame) -> Image.Image:
-        size = (frame.width, frame.height)
-        green, blue, red, *alpha = (
-            Image.frombytes("L", size, memoryview(plane), "raw", "L", plane.line_size)
-            for plane in frame.planes
-        )
+        green, blue, red, *alpha = map(convert_plane, frame.planes)
         image = Image.merge("RGB", (red, green, blue))
         if alpha:
             # A player that ignores the output's alpha channel must not reveal hidden colors.

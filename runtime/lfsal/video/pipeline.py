@@ -17,6 +17,7 @@ from lfsal.result import Result
 from lfsal.video.decoding import FrameTiming, open_reader
 from lfsal.video.encoding import open_writer
 from lfsal.video.frame_directory import open_frame_directory
+from lfsal.video.frame_image import FrameImage
 from lfsal.video.properties import VideoProperties
 
 MAX_THREAD_COUNT = 16
@@ -68,7 +69,7 @@ def process_video(
             return result.has_foreground, writer.prepare_frame(options.render(result), timing)
 
         predictions = (
-            (stream.predict(image), timing)
+            (stream.predict(FrameImage(image)), timing)
             for image, timing in reader.read_frames(writer.write_audio)
         )
         outputs = executor.map(
