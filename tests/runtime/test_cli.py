@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
 from unittest.mock import Mock
 
 import pytest
@@ -17,8 +16,8 @@ from lfsal.arguments import argument, command
 from lfsal.model_registry import BUNDLED_MODEL_PATH
 
 
-def test_version_matches_pyproject(cli):
-    expected_version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+def test_version_matches_version_file(cli):
+    expected_version = (ROOT / "VERSION").read_text().strip()
     assert cli("--version") == (0, f"lfsal {expected_version}\n", "")
 
 
