@@ -5,7 +5,7 @@ source "$(dirname "$0")/common.sh"
 require_tools javac jar curl unzip
 download_artifacts build
 
-version=$(read_version lfsal)
+version=$(<VERSION)
 work_directory=$output_directory/aar
 content_directory=$work_directory/content
 release_prefix=$output_directory/maven/org/lfsal/lfsal/$version/lfsal-$version
@@ -24,7 +24,7 @@ sed -e 's/<manifest /&package="org.lfsal" /' \
     -e "s/<application>/<uses-sdk android:minSdkVersion=\"$(read_version minSdk)\" \/>\n    &/" \
     "$library_source_directory/main/AndroidManifest.xml" >"$content_directory/AndroidManifest.xml"
 touch "$content_directory/R.txt"
-cp weights/mobile-int8.tflite "$content_directory/assets"
+cp weights/{mobile-int8,refiner-photo,refiner-frame}.tflite "$content_directory/assets"
 cp LICENSE weights/TERMS.md "$content_directory"
 jar --create --no-manifest --file "$aar_path" -C "$content_directory" .
 

@@ -24,7 +24,7 @@ mv "$staging_directory"/jni/{arm64-v8a,x86_64} "$staging_directory/lib"
 
 # Copy the models. A committed file overwrites an exported file with the same name.
 shopt -s nullglob
-for model_path in build/models/*.tflite weights/*-float-input.tflite; do
+for model_path in build/models/*.tflite weights/mobile-*-float-input.tflite; do
     cp "$model_path" "$staging_directory/assets"
 done
 unzip -qo "$aar_path" 'assets/*' -d "$staging_directory"
@@ -42,7 +42,7 @@ sed -e 's/<manifest /&package="org.lfsal.demo" /' \
 aapt2 compile --dir "$app_source_directory/main/res" -o "$staging_directory/resources.zip"
 aapt2 link -I "$framework_jar" --manifest "$manifest_path" --warn-manifest-validation \
     --min-sdk-version "$min_sdk_version" --target-sdk-version "$(read_version targetSdk)" \
-    --version-code 1 --version-name "$(read_version lfsal)" -0 arsc \
+    --version-code 1 --version-name "$(<VERSION)" -0 arsc \
     --java "$generated_source_directory" \
     -o "$staging_directory/unaligned.apk" "$staging_directory/resources.zip" \
     2> >(grep -v uses-native-library >&2)

@@ -5,7 +5,7 @@
     <artifactId>lfsal</artifactId>
     <version>@VERSION@</version>
     <packaging>aar</packaging>
-    <description>Salient object detection for Android. The bundled model has its own license terms, in TERMS.md.</description>
+    <description>Salient object detection for Android. The bundled models have their own license terms, in TERMS.md.</description>
     <dependencies>
         <dependency>
             <groupId>com.google.ai.edge.litert</groupId>

@@ -2,6 +2,9 @@
 # Sourced by the scripts that run the output of build-apk.sh under Robolectric.
 source "$(dirname "$0")/common.sh"
 
+# The tests use TFLite 2.19, which is closer to the versions on phones but is slow on int8 models.
+tflite_group=old-desktop
+
 # Usage: compile_tests SOURCE_DIRECTORY...
 # Compiles the sources with the test fixtures, and sets $test_classpath.
 compile_tests() {
@@ -9,7 +12,7 @@ compile_tests() {
     local class_directory=$work_directory/classes
     local jar_path
     download_artifacts test
-    download_artifacts desktop
+    download_artifacts "$tflite_group"
     rm -rf "$work_directory"
     mkdir -p "$class_directory/com/android/tools"
     extract_class_jars "$work_directory/jars" "$dependency_directory"/test/*.aar
@@ -24,7 +27,7 @@ END
 
     test_classpath=$class_directory
     for jar_path in {"$staging_directory","$work_directory"}/jars/*.jar \
-        "$dependency_directory"/{desktop,test}/*.jar; do
+        "$dependency_directory"/{"$tflite_group",test}/*.jar; do
         if [[ $jar_path != */android-all-* ]]; then
             test_classpath+=:$jar_path
         fi

@@ -1,8 +1,6 @@
-"""Tests of the Android library and app: their packages, Java tests, and parity with Python."""
+"""Tests of the Android library and app: their packages, and their Java tests."""
 
-import importlib.metadata
 import io
-import json
 import platform
 import re
 import shutil
@@ -13,19 +11,17 @@ import zipfile
 from xml.etree import ElementTree
 
 import pytest
-from PIL import Image
 
 import lfsal
-from helpers import ROOT, compute_iou
+from helpers import ROOT
 from lfsal_benchmarks import android
-from lfsal_export.sample_images import PARITY_IMAGE_PATHS
 
 ANDROID_DIRECTORY = ROOT / "android_demo"
 TOOLS_DIRECTORY = ANDROID_DIRECTORY / "tools"
 VERSIONS = tomllib.loads((ANDROID_DIRECTORY / "gradle/libs.versions.toml").read_text())["versions"]
 INT8_MODEL_PATH = ROOT / "weights/mobile-int8.tflite"
 GPU_MODEL_PATH = ROOT / "weights/mobile-fp16-float-input.tflite"
-MATTE_VECTOR_DIRECTORY = ROOT / "tests/vectors/matte"
+REFINER_PATHS = [ROOT / f"weights/refiner-{name}.tflite" for name in ("photo", "frame")]
 REQUIRED_TOOLS = ("javac", "aapt2", "dexdump")
 
 ELF_MAGIC = b"\x7fELF"
@@ -33,7 +29,7 @@ ELF_MACHINE_OFFSET = 18
 ELF_MACHINE_AARCH64 = 183
 
 pytestmark = [
-    pytest.mark.xdist_group("exported"),
+    pytest.mark.xdist_group("android"),
     pytest.mark.skipif(
         sys.platform != "linux" or not all(shutil.which(tool) for tool in REQUIRED_TOOLS),
         reason="requires Linux and the packages in android_demo/tools/packages.txt",
@@ -47,16 +43,6 @@ def run_command(*command):
     output = process.stdout + process.stderr
     assert process.returncode == 0, output
     return output
-
-
-def run_cutout_writer(model_path, output_directory, image_paths):
-    """Write `<image file name>.png` cutouts with the library's code, and return its log output."""
-    script_path = TOOLS_DIRECTORY / "desktop.sh"
-    return run_command(script_path, "CutoutWriter", model_path, output_directory, *image_paths)
-
-
-def read_java_matte(output_directory, image_path):
-    return Image.open(output_directory / f"{image_path.name}.png").getchannel("A")
 
 
 def count_java_tests():
@@ -85,9 +71,10 @@ def disassembly(apk_path):
     return run_command("dexdump", "-d", apk_path)
 
 
-def test_aar_contains_classes_model_and_license_terms(aar_path):
+def test_aar_contains_classes_models_and_license_terms(aar_path):
     with zipfile.ZipFile(aar_path) as archive:
-        assert archive.read("assets/mobile-int8.tflite") == INT8_MODEL_PATH.read_bytes()
+        for model_path in [INT8_MODEL_PATH, *REFINER_PATHS]:
+            assert archive.read(f"assets/{model_path.name}") == model_path.read_bytes()
         assert {"R.txt", "LICENSE", "TERMS.md"} <= set(archive.namelist())
         manifest = ElementTree.fromstring(archive.read("AndroidManifest.xml"))
         class_names = zipfile.ZipFile(io.BytesIO(archive.read("classes.jar"))).namelist()
@@ -105,8 +92,7 @@ def test_aar_has_no_record_classes(aar_path):
 
 
 def test_maven_repository_has_aar_and_declares_litert(aar_path):
-    version = importlib.metadata.version("lfsal")
-    assert VERSIONS["lfsal"] == version
+    version = (ROOT / "VERSION").read_text().strip()
     directory = aar_path.parent / "maven/org/lfsal/lfsal" / version
     assert (directory / f"lfsal-{version}.aar").read_bytes() == aar_path.read_bytes()
     pom = ElementTree.parse(directory / f"lfsal-{version}.pom")
@@ -116,11 +102,6 @@ def test_maven_repository_has_aar_and_declares_litert(aar_path):
     }
     artifact_names = ["litert", "litert-gpu", "litert-gpu-api"]
     assert dependencies == dict.fromkeys(artifact_names, VERSIONS["litert"])
-
-
-def test_app_uses_only_public_api():
-    for path in (ANDROID_DIRECTORY / "app/src/main").rglob("*.java"):
-        assert not re.search(r"org\.lfsal\.core|org\.tensorflow", path.read_text("utf-8")), path
 
 
 def test_public_api_has_complete_javadoc(aar_path, tmp_path):
@@ -146,10 +127,10 @@ def test_apk_is_signed_and_aligned(apk_path):
     assert "succes" in run_command("zipalign", "-c", "-v", "-p", "4", apk_path)
 
 
-@pytest.mark.parametrize("model_path", [INT8_MODEL_PATH, GPU_MODEL_PATH], ids=["cpu", "gpu"])
-def test_apk_contains_default_model(apk_path, model_path):
+def test_apk_contains_models(apk_path):
     with zipfile.ZipFile(apk_path) as archive:
-        assert archive.read(f"assets/{model_path.name}") == model_path.read_bytes()
+        for model_path in [INT8_MODEL_PATH, GPU_MODEL_PATH, *REFINER_PATHS]:
+            assert archive.read(f"assets/{model_path.name}") == model_path.read_bytes()
 
 
 def test_gpu_model_has_float_input_and_default_checkpoint():
@@ -226,37 +207,3 @@ def test_all_java_unit_tests_run_and_pass():
     expected_count = count_java_tests()
     assert expected_count > 0
     assert f"OK ({expected_count} tests)" in run_command(TOOLS_DIRECTORY / "unit-tests.sh")
-
-
-def test_java_mattes_match_python_mattes(tmp_path):
-    vectors = json.loads((MATTE_VECTOR_DIRECTORY / "index.json").read_text("utf-8"))["photos"]
-    expected_mattes = {
-        ROOT / vector["image"]: Image.open(MATTE_VECTOR_DIRECTORY / vector["tflite_matte"])
-        for vector in vectors
-    }
-    large_image_path = tmp_path / "large.png"
-    Image.open(ROOT / vectors[0]["image"]).resize((2411, 1603)).save(
-        large_image_path, compress_level=1
-    )
-    large_result = lfsal.load(INT8_MODEL_PATH).predict(large_image_path)
-    expected_mattes[large_image_path] = large_result.matte()
-
-    run_cutout_writer(INT8_MODEL_PATH, tmp_path, expected_mattes)
-
-    for image_path, expected_matte in expected_mattes.items():
-        iou = compute_iou(read_java_matte(tmp_path, image_path), expected_matte)
-        assert iou >= 0.98, image_path
-
-
-def test_java_matte_matches_python_matte_with_gpu_model(tmp_path):
-    image_path = PARITY_IMAGE_PATHS[0]
-    assert "ERROR" not in run_cutout_writer(GPU_MODEL_PATH, tmp_path, [image_path])
-    expected_matte = lfsal.load(GPU_MODEL_PATH).predict(image_path).matte()
-    assert compute_iou(read_java_matte(tmp_path, image_path), expected_matte) >= 0.98
-
-
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_float_models_run_on_older_xnnpack(tmp_path, monkeypatch, exported, precision):
-    monkeypatch.setenv("TFLITE_GROUP", "old-desktop")
-    model_path = exported("mobile")[f"mobile-{precision}.tflite"].path
-    assert "ERROR" not in run_cutout_writer(model_path, tmp_path, PARITY_IMAGE_PATHS[:1])

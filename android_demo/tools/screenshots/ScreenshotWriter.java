@@ -18,8 +18,8 @@ import java.nio.file.Path;
 import org.junit.Before;
 import org.junit.Test;
 import org.junit.runner.RunWith;
-import org.lfsal.desktop.DesktopRunner;
-import org.lfsal.testing.ShadowLiteRtRunner;
+import org.lfsal.testing.DesktopInterpreter;
+import org.lfsal.testing.ShadowModel;
 import org.robolectric.RobolectricTestRunner;
 import org.robolectric.RuntimeEnvironment;
 import org.robolectric.android.controller.ActivityController;
@@ -28,15 +28,14 @@ import org.robolectric.annotation.GraphicsMode;
 
 /** Saves each screen as a PNG file. It uses JUnit only because that is how Robolectric starts. */
 @RunWith(RobolectricTestRunner.class)
-@Config(sdk = 36, qualifiers = "w360dp-h720dp-xhdpi", shadows = ShadowLiteRtRunner.class)
+@Config(sdk = 36, qualifiers = "w360dp-h720dp-xhdpi", shadows = ShadowModel.class)
 @GraphicsMode(GraphicsMode.Mode.NATIVE)
 public class ScreenshotWriter {
     private static final String IMAGE_PATH = System.getProperty("image");
 
     @Before
-    public void useDesktopRunner() {
-        ShadowLiteRtRunner.factory =
-                (model, useGpu, threadCount) -> new DesktopRunner("weights/mobile-int8.tflite");
+    public void useRealModels() {
+        DesktopInterpreter.install();
     }
 
     @Test

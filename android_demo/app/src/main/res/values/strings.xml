@@ -17,7 +17,9 @@
     <string name="initial_status">Pick a photo, or share one to this app.</string>
     <string name="processing">Processing…</string>
     <string name="saved">Saved.</string>
-    <string name="image_status">%1$d × %2$d, %3$.1f ms</string>
+    <string name="image_status">%1$d × %2$d, %3$.1f ms. Tap a subject to select it.</string>
+    <string name="selected_status">One subject is selected. Tap again for all subjects.</string>
+    <string name="nothing_selected_status">No subject was found at that point.</string>
     <string name="no_subject_status">No subject found. %1$d × %2$d, %3$.1f ms</string>
     <string name="unsupported_share">The other app did not share the image as a content URI. Pick the photo here instead.</string>
     <string name="camera_status">%1$.1f ms, %2$.0f FPS</string>

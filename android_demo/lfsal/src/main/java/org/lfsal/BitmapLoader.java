@@ -8,7 +8,6 @@ import android.media.ExifInterface;
 import android.net.Uri;
 import java.io.IOException;
 import java.io.InputStream;
-import org.lfsal.core.Predictor;
 
 /** Decodes images for {@link Segmenter#segmentImage}. Its method may be called from any thread. */
 public final class BitmapLoader {
@@ -42,19 +41,13 @@ public final class BitmapLoader {
             throw new IOException("cannot decode " + uri + ": unsupported or corrupt image");
         }
 
-        Matrix transform = readOrientationTransform(resolver, uri);
-        Bitmap uprightBitmap = Bitmap.createBitmap(
-                bitmap, 0, 0, bitmap.getWidth(), bitmap.getHeight(), transform, false);
-        if (uprightBitmap != bitmap) {
-            bitmap.recycle();
-        }
-        return uprightBitmap;
+        return Bitmaps.transformBitmap(bitmap, readOrientationTransform(resolver, uri));
     }
 
     private static int selectSampleSize(int width, int height) {
         int sampleSize = 1;
         // Decoders round the subsampled dimensions up.
-        while (!Predictor.isSupportedSize(
+        while (!Bitmaps.isSupportedSize(
                 (width + sampleSize - 1) / sampleSize, (height + sampleSize - 1) / sampleSize)) {
             sampleSize *= 2;
         }

@@ -1,52 +1,54 @@
 package org.lfsal;
 
 import android.graphics.Bitmap;
-import android.graphics.ImageFormat;
-import android.graphics.Rect;
 import android.media.Image;
-import java.util.Arrays;
-import org.lfsal.core.Box;
-import org.lfsal.core.TemporalSmoother;
-import org.lfsal.core.YuvFrame;
+import android.media.MediaFormat;
+import java.util.Collections;
 
 /**
- * Segments the consecutive frames of one camera or video, with one inference per frame. Each mask
- * is blended with earlier ones to reduce flicker. The smoothing restarts at a scene cut and when
- * the frame size changes.
+ * Segments the consecutive frames of one camera or video, with about one inference per frame. The
+ * model runs on the box that the subjects had in the previous frame, and each mask is blended with
+ * earlier ones to reduce flicker. A new object joins after it has persisted. The stream restarts at
+ * a scene cut and when the frame size changes.
  *
- * <p>A stream follows the thread rules of its {@link Segmenter}.
+ * <p>A stream follows the thread rules of its {@link Segmenter}. Each {@code segmentFrame} method
+ * throws {@link IllegalStateException} if the segmenter is closed, and {@link
+ * IllegalArgumentException} if the frame's format, size or rotation is not supported, or the
+ * stream's {@link Selection} is outside the frame.
  */
 public final class FrameStream {
     private final Segmenter segmenter;
-    private final TemporalSmoother smoother = new TemporalSmoother();
+    private final Tracker tracker;
 
-    FrameStream(Segmenter segmenter) {
+    FrameStream(Segmenter segmenter, Selection selection) {
         this.segmenter = segmenter;
+        tracker = new Tracker(segmenter.predictor, selection);
     }
 
     /**
      * Segments the next camera frame. With CameraX, pass {@code imageProxy.getImage()} and {@code
-     * imageProxy.getImageInfo().getRotationDegrees()}.
+     * imageProxy.getImageInfo().getRotationDegrees()}. The color standard and range are those of the
+     * frame's data space. Without one, as before Android 13, they are a camera's: full-range BT.601.
      *
-     * @param frame a {@link ImageFormat#YUV_420_888} image; it is copied, so the caller may close
-     *     it when this method returns
+     * @param frame a {@code YUV_420_888} image, which the caller may close when this method returns
      * @param rotationDegrees the clockwise rotation that makes the frame upright: 0, 90, 180 or 270
      * @return the result for the upright frame
-     * @throws IllegalArgumentException if the format, the size or the rotation is not supported
-     * @throws IllegalStateException if the segmenter is closed
      */
-    public synchronized Segmentation segmentFrame(Image frame, int rotationDegrees) {
-        if (frame.getFormat() != ImageFormat.YUV_420_888) {
-            throw new IllegalArgumentException("the frame's format must be YUV_420_888, got "
-                    + frame.getFormat() + "; pass other formats as a Bitmap");
-        }
-        YuvFrame.Plane[] planes = Arrays.stream(frame.getPlanes())
-                .map(plane -> new YuvFrame.Plane(
-                        plane.getBuffer(), plane.getRowStride(), plane.getPixelStride()))
-                .toArray(YuvFrame.Plane[]::new);
-        Rect crop = frame.getCropRect();
-        Box cropBox = new Box(crop.left, crop.top, crop.right, crop.bottom);
-        return segmenter.segmentFrame(new YuvFrame(planes, cropBox, rotationDegrees), smoother);
+    public Segmentation segmentFrame(Image frame, int rotationDegrees) {
+        return segmentFrame(YuvConverter.fromDataSpace(frame).convertFrame(frame, rotationDegrees));
+    }
+
+    /**
+     * Segments the next frame of a video decoder, whose images may have no data space.
+     *
+     * @param frame a {@code YUV_420_888} image, which the caller may close when this method returns
+     * @param rotationDegrees the clockwise rotation that makes the frame upright: 0, 90, 180 or 270
+     * @param format the decoder's output format, which has the color standard and range
+     * @return the result for the upright frame
+     */
+    public Segmentation segmentFrame(Image frame, int rotationDegrees, MediaFormat format) {
+        YuvConverter converter = YuvConverter.fromMediaFormat(format);
+        return segmentFrame(converter.convertFrame(frame, rotationDegrees));
     }
 
     /**
@@ -55,16 +57,16 @@ public final class FrameStream {
      * @param frame an upright bitmap; the result reads it, so do not modify or recycle it while the
      *     result is in use
      * @return the result
-     * @throws IllegalArgumentException if {@code frame} exceeds {@link Segmenter#MAX_PIXEL_COUNT}
-     *     or {@link Segmenter#MAX_DIMENSION}
-     * @throws IllegalStateException if the segmenter is closed
      */
     public synchronized Segmentation segmentFrame(Bitmap frame) {
-        return segmenter.segmentFrame(new BitmapSource(frame), smoother);
+        Bitmap image = Bitmaps.prepareInput(frame);
+        Region region = tracker.predictFrame(image);
+        return new Segmentation(
+                segmenter, image, region, Collections.singletonList(region), /* isFrame= */ true);
     }
 
     /** Discards the earlier frames, for example after seeking or switching cameras. */
     public synchronized void reset() {
-        smoother.reset();
+        tracker.reset();
     }
 }

@@ -1,14 +1,18 @@
 package org.lfsal;
 
 import android.graphics.Bitmap;
+import android.graphics.Canvas;
+import android.graphics.Color;
+import android.graphics.PorterDuff;
 import android.graphics.Rect;
-import java.util.function.Consumer;
-import org.lfsal.core.Box;
-import org.lfsal.core.PixelSink;
-import org.lfsal.core.Prediction;
+import java.util.Collections;
+import java.util.Comparator;
+import java.util.List;
+import java.util.stream.Collectors;
 
 /**
- * The subjects of one photo or frame. It is immutable and thread-safe, and does not use the model.
+ * The subjects of one photo or frame. It is immutable and thread-safe. All methods except {@link
+ * #select} work after the segmenter is closed.
  *
  * <p>Each {@code render} method returns a new sRGB {@code ARGB_8888} bitmap, at the input's
  * resolution unless it says otherwise. Methods that process the input's pixels block, so do not
@@ -16,17 +20,38 @@ import org.lfsal.core.Prediction;
  */
 public final class Segmentation {
     /** The radius that {@link #renderBlur()} uses. */
-    public static final double DEFAULT_BLUR_RADIUS = Prediction.DEFAULT_BLUR_RADIUS;
+    public static final double DEFAULT_BLUR_RADIUS = 0.012;
 
     /** The aspect ratio with which {@link #renderCrop(double, double)} only adds the margin. */
-    public static final double ANY_ASPECT = Prediction.ANY_ASPECT;
+    public static final double ANY_ASPECT = 0;
 
-    private final Prediction prediction;
-    private final Box imageBounds;
+    /** A photo's box with a larger area than this takes the larger refiner. */
+    private static final int MAX_SMALL_BOX_AREA = 640 * 640;
 
-    Segmentation(Prediction prediction) {
-        this.prediction = prediction;
-        imageBounds = Box.coverImage(prediction.getImage());
+    private static final int OVERLAY_COLOR = 0x80FF285A;
+
+    private final Segmenter segmenter;
+    private final Bitmap image;
+    private final Rect bounds;
+    private final boolean isFrame;
+
+    /** The source of the mask, the box and the subjects. */
+    private final Region coarse;
+
+    /** The refiner's input: disjoint regions that contain the subjects. */
+    final List<Region> regions;
+
+    /** The refiner's output, or null until a method needs it. */
+    private List<Refiner.Layer> layers;
+
+    Segmentation(
+            Segmenter segmenter, Bitmap image, Region coarse, List<Region> regions, boolean isFrame) {
+        this.segmenter = segmenter;
+        this.image = image;
+        this.coarse = coarse;
+        this.regions = regions;
+        this.isFrame = isFrame;
+        bounds = Bitmaps.getBounds(image);
     }
 
     /**
@@ -35,7 +60,7 @@ public final class Segmentation {
      * @return whether any foreground probability reaches 0.5
      */
     public boolean hasForeground() {
-        return prediction.hasForeground();
+        return image.hasAlpha() ? findBox() != null : coarse.hasForeground();
     }
 
     /**
@@ -44,27 +69,71 @@ public final class Segmentation {
      * @return the box in pixels of the upright input, or null if there is no foreground
      */
     public Rect findBox() {
-        Box box = prediction.findBox();
-        return box == null ? null : new Rect(box.left, box.top, box.right, box.bottom);
+        Rect box = new Mask(image, coarse).measureExtent(coarse.box).box;
+        return box.isEmpty() ? null : box;
     }
 
     /**
-     * Copies the model's output for the whole input.
+     * Splits the foreground into its connected parts.
+     *
+     * @return the subjects, largest first, except those below 1% of the largest one's area
+     */
+    public List<Subject> getSubjects() {
+        return coarse.getComponents().stream()
+                .map(component -> new Subject(image, coarse, component))
+                .filter(subject -> subject.getArea() > 0)
+                .sorted(Comparator.comparingInt(subject -> -subject.getArea()))
+                .collect(Collectors.toList());
+    }
+
+    /**
+     * Chooses a subject. This runs the model, so it follows the segmenter's thread rules.
+     *
+     * @param selection a point, a box or a subject
+     * @return a result with only that subject, which has no foreground if nothing is found
+     * @throws IllegalArgumentException if the point or the box is outside the image
+     * @throws IllegalStateException if the segmenter is closed
+     */
+    public Segmentation select(Selection selection) {
+        Region region = selection.selector.selectRegion(segmenter.predictor, image, coarse);
+        // The coarse region of a box selection or a frame is final, and so is each of its subjects.
+        boolean isFinal = selection.kind == Selection.Kind.BOX
+                || selection.kind == Selection.Kind.SUBJECT && regions.contains(coarse);
+        List<Region> finalRegions = isFinal
+                ? Collections.singletonList(region) : segmenter.predictor.runSecondPass(image, region);
+        return new Segmentation(segmenter, image, region, finalRegions, isFrame);
+    }
+
+    /**
+     * Returns the foreground probabilities of the whole input, at the model's resolution.
      *
      * @return a row-major square of probabilities in [0, 1]; 256 x 256 for the default model
      */
     public float[] getProbabilities() {
-        return prediction.getProbabilities();
+        Region region = coarse.resample(bounds);
+        float[] probabilities = new float[region.logits.length];
+        for (int index = 0; index < probabilities.length; index++) {
+            probabilities[index] = region.getProbability(index);
+        }
+        return probabilities;
     }
 
     /**
-     * Removes the background. The edges follow the input's colors, and the old background's color
-     * is removed from semitransparent pixels.
+     * Removes the background. The refiner recovers hair and fur, and removes the old background's
+     * color from semitransparent pixels.
      *
      * @return the foreground on a transparent background
      */
     public Bitmap renderCutout() {
-        return renderBitmap(imageBounds, prediction::renderCutout);
+        Bitmap output = Bitmaps.createBitmap(bounds.right, bounds.bottom);
+        for (Refiner.Layer layer : getLayers()) {
+            Canvas canvas = new Canvas(output);
+            canvas.clipRect(layer.box);
+            Bitmaps.drawBitmap(canvas, layer.alpha, layer.box, PorterDuff.Mode.SRC_OVER);
+            Bitmaps.drawBitmap(canvas, image, bounds, PorterDuff.Mode.SRC_IN);
+            Bitmaps.drawBitmap(canvas, layer.foreground, layer.box, PorterDuff.Mode.SRC_ATOP);
+        }
+        return output;
     }
 
     /**
@@ -85,7 +154,13 @@ public final class Segmentation {
      * @throws IllegalArgumentException if {@code radius} is out of range
      */
     public Bitmap renderBlur(double radius) {
-        return renderBitmap(imageBounds, sink -> prediction.renderBlur(radius, sink));
+        BackgroundBlur.validateRadius(radius);
+        Bitmap background = BackgroundBlur.renderBackground(image, getLayers(), radius);
+        Bitmap output = renderCutout();
+        Canvas canvas = new Canvas(output);
+        Bitmaps.drawBitmap(canvas, background, bounds, PorterDuff.Mode.DST_OVER);
+        Bitmaps.multiplyByAlpha(canvas, image);
+        return output;
     }
 
     /**
@@ -94,8 +169,8 @@ public final class Segmentation {
      * @return the crop, or a copy of the input if there is no foreground
      */
     public Bitmap renderCrop() {
-        Box box = prediction.findBox();
-        return renderBox(box == null ? imageBounds : box);
+        Rect box = findBox();
+        return renderBox(box == null ? bounds : box);
     }
 
     /**
@@ -109,7 +184,10 @@ public final class Segmentation {
      * @throws IllegalArgumentException if {@code aspect} or {@code margin} is out of range
      */
     public Bitmap renderCrop(double aspect, double margin) {
-        return renderBox(prediction.selectCrop(aspect, margin));
+        Rect subjectBox = new Rect();
+        getSubjects().forEach(subject -> subjectBox.union(subject.getBox()));
+        return renderBox(
+                CropSelector.selectCrop(coarse.resample(bounds), subjectBox, aspect, margin));
     }
 
     /**
@@ -118,7 +196,14 @@ public final class Segmentation {
      * @return an opaque gray image, in which the foreground is white
      */
     public Bitmap renderMatte() {
-        return renderBitmap(imageBounds, prediction::renderMatte);
+        Bitmap output = Bitmaps.createBitmap(bounds.right, bounds.bottom);
+        Canvas canvas = new Canvas(output);
+        for (Refiner.Layer layer : getLayers()) {
+            Bitmaps.drawBitmap(canvas, layer.alpha, layer.box, PorterDuff.Mode.SRC_OVER);
+        }
+        Bitmaps.multiplyByAlpha(canvas, image);
+        canvas.drawColor(Color.BLACK, PorterDuff.Mode.DST_OVER);
+        return output;
     }
 
     /**
@@ -127,7 +212,7 @@ public final class Segmentation {
      * @return an opaque gray image, which is black if there is no foreground
      */
     public Bitmap renderMask() {
-        return renderBitmap(imageBounds, prediction::renderMask);
+        return new Mask(image, coarse).renderGray();
     }
 
     /**
@@ -136,7 +221,10 @@ public final class Segmentation {
      * @return the input with a red overlay on the subjects
      */
     public Bitmap renderOverlay() {
-        return renderBitmap(imageBounds, prediction::renderOverlay);
+        Bitmap output = renderBox(bounds);
+        Bitmap tint = coarse.renderProbabilities(OVERLAY_COLOR);
+        Bitmaps.drawBitmap(new Canvas(output), tint, coarse.box, PorterDuff.Mode.SRC_ATOP);
+        return output;
     }
 
     /**
@@ -147,19 +235,27 @@ public final class Segmentation {
      * @return a square bitmap, which is transparent if there is no foreground
      */
     public Bitmap renderPreviewMask(int color) {
-        int size = prediction.getModelSize();
-        int[] pixels = prediction.renderPreviewMask(color);
-        return Bitmap.createBitmap(pixels, size, size, Bitmap.Config.ARGB_8888);
+        return coarse.resample(bounds).renderProbabilities(color);
     }
 
-    private Bitmap renderBox(Box box) {
-        return renderBitmap(box, sink -> prediction.renderCrop(box, sink));
+    private Bitmap renderBox(Rect box) {
+        Bitmap output = Bitmaps.createBitmap(box.width(), box.height());
+        Bitmaps.drawBitmap(Bitmaps.createCanvas(output, box), image, bounds, PorterDuff.Mode.SRC);
+        return output;
     }
 
-    private static Bitmap renderBitmap(Box bounds, Consumer<PixelSink> renderer) {
-        int width = bounds.getWidth();
-        Bitmap bitmap = Bitmap.createBitmap(width, bounds.getHeight(), Bitmap.Config.ARGB_8888);
-        renderer.accept((y, pixels) -> bitmap.setPixels(pixels, 0, width, 0, y, width, 1));
-        return bitmap;
+    private synchronized List<Refiner.Layer> getLayers() {
+        if (layers == null) {
+            layers = regions.stream()
+                    .filter(Region::hasForeground)
+                    .map(region -> selectRefiner(region).refineRegion(image, region))
+                    .collect(Collectors.toList());
+        }
+        return layers;
+    }
+
+    private Refiner selectRefiner(Region region) {
+        boolean isSmall = isFrame || Boxes.getArea(region.box) <= MAX_SMALL_BOX_AREA;
+        return isSmall ? segmenter.frameRefiner : segmenter.photoRefiner;
     }
 }

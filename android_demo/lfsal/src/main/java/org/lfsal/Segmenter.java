@@ -9,9 +9,6 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.channels.FileChannel.MapMode;
-import org.lfsal.core.PixelSource;
-import org.lfsal.core.Predictor;
-import org.lfsal.core.TemporalSmoother;
 
 /**
  * A loaded model that finds the subject of photos and camera frames. Open it once and reuse it.
@@ -24,7 +21,7 @@ import org.lfsal.core.TemporalSmoother;
  * }</pre>
  *
  * <p><b>Threads.</b> The methods block, so do not call them on the UI thread. A CPU segmenter is
- * thread-safe, and runs one call at a time. A GPU segmenter must be used and closed on the thread
+ * thread-safe, and runs one inference at a time. A GPU segmenter must be used and closed on the thread
  * that opened it, and throws {@link IllegalStateException} on any other.
  */
 public final class Segmenter implements AutoCloseable {
@@ -35,10 +32,10 @@ public final class Segmenter implements AutoCloseable {
     public static final int DEFAULT_THREAD_COUNT = 2;
 
     /** The limit on an image's width times its height: 25 megapixels. */
-    public static final int MAX_PIXEL_COUNT = Predictor.MAX_PIXEL_COUNT;
+    public static final int MAX_PIXEL_COUNT = 25_000_000;
 
     /** The limit on an image's width and on its height, in pixels. */
-    public static final int MAX_DIMENSION = Predictor.MAX_DIMENSION;
+    public static final int MAX_DIMENSION = 16_384;
 
     /** The model and the processor of a segmenter. Each setter returns this object. */
     public static final class Options {
@@ -92,6 +89,7 @@ public final class Segmenter implements AutoCloseable {
         /**
          * Selects LiteRT's GPU delegate. It takes a model whole only if the model was exported with
          * {@code --input-type float32}, and leaves the ops that it does not support on the CPU.
+         * The refiner always runs on the CPU.
          *
          * @param useGpu whether to use the delegate
          * @return this object
@@ -102,15 +100,21 @@ public final class Segmenter implements AutoCloseable {
         }
     }
 
-    /** The only thread that may use the GPU delegate, or null for the CPU. */
-    private final Thread ownerThread;
+    final Predictor predictor;
 
-    /** The model, or null after {@link #close}. */
-    private Predictor predictor;
+    /** The refiner for large boxes of photos. */
+    final Refiner photoRefiner;
 
-    private Segmenter(Predictor predictor, Thread ownerThread) {
-        this.predictor = predictor;
-        this.ownerThread = ownerThread;
+    /** The refiner for frames and small boxes. */
+    final Refiner frameRefiner;
+
+    private Segmenter(Context context, Options options) throws IOException {
+        photoRefiner = new Refiner(mapAsset(context, "refiner-photo.tflite"), options.threadCount);
+        frameRefiner = new Refiner(mapAsset(context, "refiner-frame.tflite"), options.threadCount);
+        ByteBuffer file = options.modelFile == null
+                ? mapAsset(context, options.modelAsset) : mapFile(options.modelFile);
+        Model model = new Model(file, options.useGpu, options.threadCount);
+        predictor = new Predictor(model, options.useGpu ? Thread.currentThread() : null);
     }
 
     /**
@@ -135,15 +139,12 @@ public final class Segmenter implements AutoCloseable {
      *     fails to initialize; there is no fallback to the CPU
      */
     public static Segmenter open(Context context, Options options) throws IOException {
-        ByteBuffer model = mapModel(context, options);
-        Predictor predictor =
-                new Predictor(LiteRtRunner.create(model, options.useGpu, options.threadCount));
-        return new Segmenter(predictor, options.useGpu ? Thread.currentThread() : null);
+        return new Segmenter(context, options);
     }
 
     /**
-     * Finds the subjects of a photo. It runs the model on the photo, and again on up to four
-     * subjects.
+     * Finds the subjects of a photo. It runs the model on the photo, and again around each
+     * subject.
      *
      * @param photo an upright bitmap of any configuration; the result reads it, so do not modify or
      *     recycle it while the result is in use
@@ -152,8 +153,11 @@ public final class Segmenter implements AutoCloseable {
      *     #MAX_DIMENSION}
      * @throws IllegalStateException if this segmenter is closed
      */
-    public synchronized Segmentation segmentImage(Bitmap photo) {
-        return new Segmentation(getPredictor().predictImage(new BitmapSource(photo)));
+    public Segmentation segmentImage(Bitmap photo) {
+        Bitmap image = Bitmaps.prepareInput(photo);
+        Region coarse = predictor.predictRegion(image, Bitmaps.getBounds(image));
+        return new Segmentation(
+                this, image, coarse, predictor.runSecondPass(image, coarse), /* isFrame= */ false);
     }
 
     /**
@@ -162,7 +166,17 @@ public final class Segmenter implements AutoCloseable {
      * @return a stream with no previous frame, which is valid until {@link #close}
      */
     public FrameStream createStream() {
-        return new FrameStream(this);
+        return new FrameStream(this, null);
+    }
+
+    /**
+     * Starts a sequence of frames in which only the selected subject is followed.
+     *
+     * @param selection a point, a box or the largest subject of the first frame
+     * @return a stream with no previous frame, which is valid until {@link #close}
+     */
+    public FrameStream createStream(Selection selection) {
+        return new FrameStream(this, selection);
     }
 
     /**
@@ -171,43 +185,26 @@ public final class Segmenter implements AutoCloseable {
      *
      * @throws IllegalStateException if this segmenter is closed
      */
-    public synchronized void warmUp() {
-        getPredictor().warmUp();
+    public void warmUp() {
+        predictor.warmUp();
     }
 
-    /** Releases the model's native memory. Further calls have no effect. */
+    /** Releases the models' native memory. Further calls have no effect. */
     @Override
-    public synchronized void close() {
-        if (predictor != null) {
-            getPredictor().close();
-            predictor = null;
+    public void close() {
+        predictor.close();
+        photoRefiner.close();
+        frameRefiner.close();
+    }
+
+    private static ByteBuffer mapFile(File file) throws IOException {
+        try (FileInputStream stream = new FileInputStream(file)) {
+            return stream.getChannel().map(MapMode.READ_ONLY, 0, file.length());
         }
     }
 
-    synchronized Segmentation segmentFrame(PixelSource frame, TemporalSmoother smoother) {
-        return new Segmentation(getPredictor().predictFrame(frame, smoother));
-    }
-
-    private Predictor getPredictor() {
-        if (predictor == null) {
-            throw new IllegalStateException("the segmenter is closed");
-        }
-        if (ownerThread != null && ownerThread != Thread.currentThread()) {
-            throw new IllegalStateException("a GPU segmenter must be used on the thread that opened"
-                    + " it, " + ownerThread.getName()
-                    + ", not " + Thread.currentThread().getName());
-        }
-        return predictor;
-    }
-
-    private static ByteBuffer mapModel(Context context, Options options) throws IOException {
-        if (options.modelFile != null) {
-            try (FileInputStream fileStream = new FileInputStream(options.modelFile)) {
-                FileChannel channel = fileStream.getChannel();
-                return channel.map(MapMode.READ_ONLY, 0, channel.size());
-            }
-        }
-        try (AssetFileDescriptor asset = context.getAssets().openFd(options.modelAsset);
+    private static ByteBuffer mapAsset(Context context, String assetName) throws IOException {
+        try (AssetFileDescriptor asset = context.getAssets().openFd(assetName);
                 FileInputStream apkStream = new FileInputStream(asset.getFileDescriptor())) {
             FileChannel channel = apkStream.getChannel();
             return channel.map(MapMode.READ_ONLY, asset.getStartOffset(), asset.getLength());

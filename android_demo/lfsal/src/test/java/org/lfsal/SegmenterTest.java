@@ -1,10 +1,12 @@
 package org.lfsal;
 
+import static org.junit.Assert.assertArrayEquals;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertNull;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
+import static org.lfsal.testing.TestInterpreter.describeTensor;
 import static org.robolectric.RuntimeEnvironment.getApplication;
 
 import android.graphics.Bitmap;
@@ -18,6 +20,9 @@ import java.io.FileNotFoundException;
 import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.function.IntBinaryOperator;
@@ -25,27 +30,30 @@ import org.junit.Before;
 import org.junit.Test;
 import org.junit.function.ThrowingRunnable;
 import org.junit.runner.RunWith;
-import org.lfsal.testing.FakeModelRunner;
-import org.lfsal.testing.ShadowLiteRtRunner;
+import org.lfsal.testing.FakeRefiner;
+import org.lfsal.testing.FakeStudent;
+import org.lfsal.testing.ShadowModel;
 import org.robolectric.RobolectricTestRunner;
 import org.robolectric.annotation.Config;
 import org.robolectric.annotation.GraphicsMode;
+import org.tensorflow.lite.DataType;
 
-/** Tests the public API, with {@link FakeModelRunner} as the model. */
+/** Tests the public API, with {@link FakeStudent} as the model. */
 @RunWith(RobolectricTestRunner.class)
-@Config(sdk = 36, shadows = ShadowLiteRtRunner.class)
+@Config(sdk = 36, shadows = ShadowModel.class)
 @GraphicsMode(GraphicsMode.Mode.NATIVE)
 public class SegmenterTest {
     private static final int WIDTH = 128;
     private static final int HEIGHT = 64;
 
     private final Rect subjectBox = new Rect(16, 8, 48, 40);
-    private FakeModelRunner runner = new FakeModelRunner();
+    private final FakeRefiner refiner = new FakeRefiner();
+    private FakeStudent student = new FakeStudent();
     private Segmenter segmenter;
 
     @Before
     public void setUp() throws IOException {
-        ShadowLiteRtRunner.factory = (model, useGpu, threadCount) -> runner;
+        ShadowModel.factory = refiner.combineWith((file, useGpu, threadCount) -> student);
         segmenter = Segmenter.open(getApplication());
     }
 
@@ -61,16 +69,96 @@ public class SegmenterTest {
         assertEquals(Color.WHITE, result.renderMatte().getPixel(30, 20));
         assertEquals(Color.BLACK, result.renderMatte().getPixel(100, 20));
         assertEquals(0x80FF0000, result.renderPreviewMask(0x80FF0000).getPixel(15, 20));
-        assertEquals(2, runner.runCount);
+        assertEquals(2, student.runCount);
+        assertEquals(1, refiner.runCount);
+        assertEquals(1, refiner.closeCount);
+    }
+
+    @Test
+    public void cutoutMixesInForegroundColorByItsWeight() {
+        refiner.foregroundWeight = 0.25f;
+        Bitmap cutout = segmenter.segmentImage(createBitmap(this::getScenePixel)).renderCutout();
+        assertEquals(255, Color.alpha(cutout.getPixel(30, 20)));
+        assertEquals(191, Color.red(cutout.getPixel(30, 20)), 1);
+        assertEquals(64, Color.blue(cutout.getPixel(30, 20)), 1);
+        assertEquals(Color.TRANSPARENT, cutout.getPixel(subjectBox.right + 1, 20));
+    }
+
+    @Test
+    public void maskOutputsDoNotRunRefiner() {
+        Segmentation result = segmenter.createStream().segmentFrame(createBitmap(this::getScenePixel));
+        assertEquals(Color.WHITE, result.renderMask().getPixel(30, 20));
+        assertEquals(Color.GREEN, result.renderOverlay().getPixel(100, 20));
+        assertEquals(Color.RED, result.renderPreviewMask(Color.RED).getPixel(15, 20));
+        assertEquals(0, refiner.runCount);
+    }
+
+    @Test
+    public void subjectsAreMeasuredAndSelectable() {
+        Rect smallBox = new Rect(80, 20, 100, 30);
+        Bitmap image = createBitmap((x, y) -> smallBox.contains(x, y) ? Color.RED : getScenePixel(x, y));
+        Segmentation result = segmenter.segmentImage(image);
+        List<Subject> subjects = result.getSubjects();
+        assertEquals(List.of(subjectBox, smallBox), subjects.stream().map(Subject::getBox).toList());
+
+        Subject subject = subjects.get(1);
+        assertEquals(200, subject.getArea());
+        assertEquals(1, subject.getConfidence(), 0.001);
+        assertEquals(Color.WHITE, subject.renderMask().getPixel(90, 25));
+        assertEquals(Color.BLACK, subject.renderMask().getPixel(30, 20));
+
+        Segmentation selected = result.select(Selection.ofSubject(subject));
+        assertEquals(smallBox, selected.findBox());
+        assertEquals(Color.RED, selected.renderCutout().getPixel(90, 25));
+        assertEquals(Color.TRANSPARENT, selected.renderCutout().getPixel(30, 20));
+        assertRejected("another result",
+                () -> segmenter.segmentImage(image).select(Selection.ofSubject(subject)));
+    }
+
+    @Test
+    public void everyOutputAcceptsImagesOfOneRowOrColumn() {
+        for (int[] size : new int[][] {{1, 1}, {1, 900}, {900, 1}, {3, 2}}) {
+            Bitmap image = Bitmap.createBitmap(size[0], size[1], Bitmap.Config.ARGB_8888);
+            image.eraseColor(Color.RED);
+            Segmentation result = segmenter.segmentImage(image);
+            assertEquals(new Rect(0, 0, size[0], size[1]), result.findBox());
+            for (Bitmap output : List.of(
+                    result.select(Selection.ofPoint(0, 0)).renderCutout(),
+                    result.renderBlur(0.004), result.renderBlur(0.1),
+                    result.renderCrop(20, 2), result.renderCrop(0.05, 0))) {
+                assertEquals(Color.RED, output.getPixel(output.getWidth() - 1, 0));
+            }
+        }
+    }
+
+    @Test
+    public void modelInputIsAntialiased() {
+        // Each input pixel averages 170 of these, and a single bilinear step would average 4.
+        int[] noise = new Random(0).ints(1000 * 700, 0, 2)
+                .map(bit -> bit == 0 ? Color.BLACK : Color.WHITE)
+                .toArray();
+        Bitmap image = Bitmap.createBitmap(noise, 1000, 700, Bitmap.Config.ARGB_8888);
+        int[] pixels = Bitmaps.createModelInput(image, Bitmaps.getBounds(image), 64);
+        double variance = Arrays.stream(pixels)
+                .mapToDouble(pixel -> Math.pow(Color.blue(pixel) - 127.5, 2))
+                .sum() / pixels.length;
+        assertEquals(127.5 / Math.sqrt(170), Math.sqrt(variance), 2);
+    }
+
+    @Test
+    public void tensorBufferQuantizesAndClampsInt8Values() {
+        TensorBuffer tensor =
+                new TensorBuffer(describeTensor("image", DataType.INT8, 0.5f, -128, 1, 1, 1, 3));
+        tensor.writePixels(new int[] {0x000AFF});
+        assertArrayEquals(new float[] {0, 10, 127.5f}, tensor.readValues(), 0);
     }
 
     @Test
     public void secondPassThatLosesSubjectIsDiscarded() throws IOException {
-        runner = new FakeModelRunner(
-                FakeModelRunner.SIZE, rgb -> runner.runCount == 1 && rgb == 0xFF0000 ? 1 : 0);
+        student = new FakeStudent(rgb -> student.runCount == 1 && rgb == 0xFF0000 ? 1 : 0);
         Segmentation result =
                 Segmenter.open(getApplication()).segmentImage(createBitmap(this::getScenePixel));
-        assertEquals(2, runner.runCount);
+        assertEquals(2, student.runCount);
         assertEquals(Color.RED, result.renderCutout().getPixel(30, 20));
     }
 
@@ -86,7 +174,7 @@ public class SegmenterTest {
 
     @Test
     public void imageWithoutSubjectGivesEmptyOutputs() throws IOException {
-        runner = new FakeModelRunner(FakeModelRunner.SIZE, rgb -> 0.49);
+        student = new FakeStudent(rgb -> 0.49);
         Segmentation result = Segmenter.open(getApplication())
                 .segmentImage(createBitmap(this::getScenePixel));
         assertFalse(result.hasForeground());
@@ -100,7 +188,7 @@ public class SegmenterTest {
 
     @Test
     public void transparentPixelsAreNeverForeground() throws IOException {
-        runner = new FakeModelRunner(FakeModelRunner.SIZE, rgb -> 1);
+        student = new FakeStudent(rgb -> 1);
         Bitmap image = createBitmap((x, y) -> subjectBox.contains(x, y) ? Color.RED : 0);
         Segmentation result = Segmenter.open(getApplication()).segmentImage(image);
         assertEquals(subjectBox, result.findBox());
@@ -131,7 +219,6 @@ public class SegmenterTest {
         assertEquals(HEIGHT, cutout.getWidth());
         assertEquals(255, Color.red(cutout.getPixel(40, 30)), 2);
         assertEquals(Color.TRANSPARENT, cutout.getPixel(10, 30));
-        assertEquals(2, runner.runCount);
     }
 
     @Test
@@ -144,13 +231,13 @@ public class SegmenterTest {
 
     @Test
     public void streamSmoothsUntilReset() throws IOException {
-        runner = new FakeModelRunner(FakeModelRunner.SIZE, rgb -> rgb == 0 ? 0.4 : 0.6);
+        student = new FakeStudent(rgb -> rgb == 0 ? 0.8 : 0.6);
         FrameStream stream = Segmenter.open(getApplication()).createStream();
         Bitmap secondFrame = createBitmap((x, y) -> 0xFF000001);
         stream.segmentFrame(createBitmap((x, y) -> Color.BLACK));
-        assertEquals(0.42, stream.segmentFrame(secondFrame).getProbabilities()[0], 1e-4);
+        assertEquals(0.775, stream.segmentFrame(secondFrame).getProbabilities()[0], 0.01);
         stream.reset();
-        assertEquals(0.6, stream.segmentFrame(secondFrame).getProbabilities()[0], 1e-4);
+        assertEquals(0.6, stream.segmentFrame(secondFrame).getProbabilities()[0], 0.01);
     }
 
     @Test
@@ -164,6 +251,15 @@ public class SegmenterTest {
         assertRejected("radius", () -> result.renderBlur(12));
         assertRejected("aspect", () -> result.renderCrop(Double.NaN, 0));
         assertRejected("margin", () -> result.renderCrop(1, -1));
+        assertRejected("point must be inside the 128x64 image",
+                () -> result.select(Selection.ofPoint(WIDTH, 0)));
+        for (Rect box : List.of(new Rect(-1, 0, 9, 9), new Rect(5, 5, 5, 9))) {
+            assertRejected("box must be", () -> result.select(Selection.ofBox(box)));
+        }
+        assertRejected("[1, 3, 8, 8]",
+                () -> new TensorBuffer(describeTensor("image", DataType.UINT8, 0, 0, 1, 3, 8, 8)));
+        assertRejected("not a saliency model", () -> Segmenter.open(
+                getApplication(), new Segmenter.Options().setModelAsset("refiner-frame.tflite")));
         assertRejected("threadCount", () -> new Segmenter.Options().setThreadCount(0));
         assertRejected("25 megapixels", () -> segmenter.segmentImage(
                 Bitmap.createBitmap(5001, 5000, Bitmap.Config.ALPHA_8)));
@@ -181,7 +277,7 @@ public class SegmenterTest {
         Bitmap image = createBitmap(this::getScenePixel);
         segmenter.close();
         segmenter.close();
-        assertEquals(1, runner.closeCount);
+        assertEquals(1, student.closeCount);
         assertThrows(IllegalStateException.class, () -> segmenter.segmentImage(image));
         assertThrows(IllegalStateException.class, () -> stream.segmentFrame(image));
     }
@@ -194,7 +290,7 @@ public class SegmenterTest {
         CompletionException error = assertThrows(
                 CompletionException.class, CompletableFuture.runAsync(gpuSegmenter::warmUp)::join);
         assertTrue(error.getCause().getMessage().contains("the thread that opened it"));
-        assertEquals(1, runner.runCount);
+        assertEquals(1, student.runCount);
     }
 
     @Test

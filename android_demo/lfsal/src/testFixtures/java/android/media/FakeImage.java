@@ -1,5 +1,6 @@
 package android.media;
 
+import android.graphics.Color;
 import android.graphics.ImageFormat;
 import android.graphics.Rect;
 import java.nio.ByteBuffer;
@@ -7,7 +8,7 @@ import java.util.Arrays;
 import java.util.function.IntBinaryOperator;
 
 /**
- * A camera frame with row padding and a chroma pixel stride of 2. It is in this package because the
+ * A camera frame with padding after each row but the last. It is in this package because the
  * SDK hides the constructors of {@link Image} and {@link Image.Plane}.
  */
 public final class FakeImage extends Image {
@@ -15,6 +16,9 @@ public final class FakeImage extends Image {
 
     /** The value of {@link #getFormat}. */
     public int format = ImageFormat.YUV_420_888;
+
+    /** The value of {@link #getDataSpace}. */
+    public int dataSpace;
 
     /** The value of {@link #getCropRect}. */
     public final Rect cropRect;
@@ -25,21 +29,40 @@ public final class FakeImage extends Image {
 
     /** Encodes the RGB pixels that {@code getPixel} returns for each x and y. */
     public FakeImage(int width, int height, IntBinaryOperator getPixel) {
+        this(width, height, 2, (x, y) -> convertToYuv(getPixel.applyAsInt(x, y)));
+    }
+
+    /** Stores the {@code 0xYYUUVV} samples that {@code getSamples} returns for each x and y. */
+    public FakeImage(int width, int height, int chromaStride, IntBinaryOperator getSamples) {
         this.width = width;
         this.height = height;
         cropRect = new Rect(0, 0, width, height);
-        planes = new FakePlane[] {new FakePlane(1), new FakePlane(2), new FakePlane(2)};
+        planes = new FakePlane[] {
+            new FakePlane(1, 1), new FakePlane(2, chromaStride), new FakePlane(2, chromaStride)
+        };
         for (int y = 0; y < height; y++) {
             for (int x = 0; x < width; x++) {
-                int pixel = getPixel.applyAsInt(x, y);
-                int red = (pixel >> 16) & 0xFF;
-                int blue = pixel & 0xFF;
-                double luma = 0.299 * red + 0.587 * ((pixel >> 8) & 0xFF) + 0.114 * blue;
-                planes[0].setSample(x, y, luma);
-                planes[1].setSample(x / 2, y / 2, 128 + 0.564 * (blue - luma));
-                planes[2].setSample(x / 2, y / 2, 128 + 0.713 * (red - luma));
+                int samples = getSamples.applyAsInt(x, y);
+                planes[0].setSample(x, y, samples >> 16);
+                planes[1].setSample(x / 2, y / 2, samples >> 8);
+                planes[2].setSample(x / 2, y / 2, samples);
             }
         }
+    }
+
+    /** Converts with full-range BT.601, as a camera does. */
+    private static int convertToYuv(int pixel) {
+        int red = Color.red(pixel);
+        int blue = Color.blue(pixel);
+        double luma = 0.299 * red + 0.587 * Color.green(pixel) + 0.114 * blue;
+        return (int) (luma + 0.5) << 16
+                | (int) (128.5 + 0.56 * (blue - luma)) << 8
+                | (int) (128.5 + 0.71 * (red - luma));
+    }
+
+    /** Overrides a method of Android 13. */
+    public int getDataSpace() {
+        return dataSpace;
     }
 
     @Override
@@ -92,14 +115,16 @@ public final class FakeImage extends Image {
 
     private final class FakePlane extends Plane {
         private final int pixelStride;
-        private final ByteBuffer buffer = ByteBuffer.allocate(getRowStride() * height);
+        private final ByteBuffer buffer;
 
-        private FakePlane(int pixelStride) {
+        private FakePlane(int subsampling, int pixelStride) {
             this.pixelStride = pixelStride;
+            int lastRowOffset = (height - 1) / subsampling * getRowStride();
+            buffer = ByteBuffer.allocate(lastRowOffset + (width - 1) / subsampling * pixelStride + 1);
         }
 
-        private void setSample(int x, int y, double value) {
-            buffer.put(y * getRowStride() + x * pixelStride, (byte) Math.min(255, value + 0.5));
+        private void setSample(int x, int y, int value) {
+            buffer.put(y * getRowStride() + x * pixelStride, (byte) value);
         }
 
         @Override

@@ -3,6 +3,7 @@ package org.lfsal.demo;
 import android.Manifest;
 import android.content.pm.PackageManager;
 import android.graphics.Matrix;
+import android.graphics.PointF;
 import android.graphics.RectF;
 import android.graphics.SurfaceTexture;
 import android.hardware.camera2.CameraAccessException;
@@ -15,10 +16,12 @@ import android.widget.CompoundButton;
 import java.io.IOException;
 import org.lfsal.FrameStream;
 import org.lfsal.Segmentation;
+import org.lfsal.Segmenter;
+import org.lfsal.Selection;
 
 /**
  * Shows the camera preview with a mask overlay or a blurred background. The camera is open from
- * onStart to onStop.
+ * onStart to onStop. A tap selects the subject to follow, and a second tap returns to all subjects.
  */
 public final class CameraActivity extends BaseActivity
         implements CameraSource.FrameListener, TextureView.SurfaceTextureListener {
@@ -41,10 +44,14 @@ public final class CameraActivity extends BaseActivity
     private volatile int displayDegrees;
     private volatile boolean blurEnabled;
 
+    /** The tap that selects a subject, as fractions of the frame's sides, or null for all subjects. */
+    private volatile PointF selectedPoint;
+
     // Accessed only on the worker thread.
     private final LatencyStatistics latencies = new LatencyStatistics(LATENCY_WINDOW_SIZE);
     private FrameStream stream;
     private CameraSource streamSource;
+    private PointF streamPoint;
     private long intervalStartNanos;
     private int intervalFrameCount;
 
@@ -55,6 +62,13 @@ public final class CameraActivity extends BaseActivity
         previewView = findViewById(R.id.preview);
         overlayView = findViewById(R.id.mask_overlay);
         previewView.setSurfaceTextureListener(this);
+        // The overlay's coordinates are those of the frame, because a mirrored view mirrors its taps.
+        TapListener.attach(overlayView, (x, y) -> {
+            if (previewBounds.contains(x, y)) {
+                PointF tap = TapListener.normalizePoint(x, y, previewBounds);
+                selectedPoint = selectedPoint == null ? tap : null;
+            }
+        });
         findViewById(R.id.switch_camera).setOnClickListener(button -> {
             preferFrontFacing = !preferFrontFacing;
             updateCameraState();
@@ -98,16 +112,18 @@ public final class CameraActivity extends BaseActivity
     @Override
     public void onFrame(CameraSource source, Image frame) {
         try {
+            int rotationDegrees = source.computeFrameRotation(displayDegrees);
+            PointF point = selectedPoint;
             // A new stream keeps another camera's masks out of the temporal smoothing.
-            if (source != streamSource) {
-                stream = worker.getSegmenter(ModelSelection.fromIntent(getIntent())).createStream();
+            if (source != streamSource || point != streamPoint) {
+                stream = createStream(point, frame, rotationDegrees);
                 streamSource = source;
+                streamPoint = point;
                 intervalFrameCount = 0;
                 intervalStartNanos = System.nanoTime();
             }
             long startNanos = System.nanoTime();
-            Segmentation result =
-                    stream.segmentFrame(frame, source.computeFrameRotation(displayDegrees));
+            Segmentation result = stream.segmentFrame(frame, rotationDegrees);
             overlayView.setBitmap(
                     blurEnabled ? result.renderBlur() : result.renderPreviewMask(OVERLAY_COLOR));
             latencies.addSample(LatencyStatistics.elapsedMillis(startNanos));
@@ -151,6 +167,19 @@ public final class CameraActivity extends BaseActivity
         return true;
     }
 
+    private FrameStream createStream(PointF point, Image frame, int rotationDegrees)
+            throws IOException {
+        Segmenter segmenter = worker.getSegmenter(ModelSelection.fromIntent(getIntent()));
+        if (point == null) {
+            return segmenter.createStream();
+        }
+        boolean swapsDimensions = rotationDegrees % 180 != 0;
+        int width = swapsDimensions ? frame.getHeight() : frame.getWidth();
+        int height = swapsDimensions ? frame.getWidth() : frame.getHeight();
+        return segmenter.createStream(
+                Selection.ofPoint((int) (point.x * width), (int) (point.y * height)));
+    }
+
     private boolean hasCameraPermission() {
         return checkSelfPermission(Manifest.permission.CAMERA) == PackageManager.PERMISSION_GRANTED;
     }
@@ -167,6 +196,7 @@ public final class CameraActivity extends BaseActivity
         if (cameraSource != null) {
             cameraSource.close();
             cameraSource = null;
+            selectedPoint = null;
             overlayView.setBitmap(null);
         }
         if (!hasCameraPermission()) {

@@ -49,7 +49,7 @@ record ModelSelection(String modelName, boolean useGpu) {
     }
 
     /**
-     * Lists the bundled models.
+     * Lists the bundled saliency models.
      *
      * @param context the context that provides the assets
      * @return the asset names, with the default model first
@@ -59,7 +59,8 @@ record ModelSelection(String modelName, boolean useGpu) {
         List<String> modelNames = new ArrayList<>();
         modelNames.add(Segmenter.DEFAULT_MODEL_ASSET);
         for (String assetName : context.getAssets().list("")) {
-            if (assetName.endsWith(".tflite") && !modelNames.contains(assetName)) {
+            boolean isModel = assetName.endsWith(".tflite") && !assetName.startsWith("refiner");
+            if (isModel && !modelNames.contains(assetName)) {
                 modelNames.add(assetName);
             }
         }

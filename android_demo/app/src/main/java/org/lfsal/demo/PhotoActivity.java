@@ -4,6 +4,8 @@ import android.content.ContentResolver;
 import android.content.Intent;
 import android.graphics.Bitmap;
 import android.graphics.Color;
+import android.graphics.PointF;
+import android.graphics.RectF;
 import android.net.Uri;
 import android.os.Bundle;
 import android.os.Parcelable;
@@ -23,13 +25,18 @@ import java.util.List;
 import org.lfsal.BitmapLoader;
 import org.lfsal.Segmentation;
 import org.lfsal.Segmenter;
+import org.lfsal.Selection;
 
-/** The launcher activity. Segments one image and displays its overlay, mask, cutout or blur. */
+/**
+ * The launcher activity. Segments one image and displays its overlay, mask, cutout or blur. A tap
+ * selects a subject, and a second tap returns to all subjects.
+ */
 public final class PhotoActivity extends BaseActivity
         implements AdapterView.OnItemSelectedListener {
     private static final int REQUEST_PICK_IMAGE = 1;
     private static final int REQUEST_SAVE_OUTPUT = 2;
     private static final String STATE_IMAGE_URI = "image_uri";
+    private static final String STATE_TAP = "tap";
 
     /** The limit on a displayed bitmap's sides, which keeps it within a GPU's texture size. */
     private static final int MAX_DISPLAY_DIMENSION = 2048;
@@ -38,12 +45,19 @@ public final class PhotoActivity extends BaseActivity
     private RadioGroup outputModeGroup;
     private Spinner modelSpinner;
     private CompoundButton gpuSwitch;
+    private ImageView resultView;
     private Uri imageUri;
+
+    /** The tap that selects a subject, as fractions of the image's sides, or null for all subjects. */
+    private volatile PointF selectedPoint;
 
     /** The selection last submitted for imageUri, or null if there is none. */
     private ModelSelection submittedSelection;
 
-    /** The latest result, or null if segmentation failed. Accessed only on the worker thread. */
+    // Accessed only on the worker thread. Both results are null if segmentation failed.
+    private Bitmap image;
+    private String imageStatus;
+    private Segmentation automaticResult;
     private Segmentation result;
 
     @Override
@@ -52,6 +66,8 @@ public final class PhotoActivity extends BaseActivity
         setContentView(R.layout.photo);
         outputModeGroup = findViewById(R.id.output_mode);
         gpuSwitch = findViewById(R.id.gpu);
+        resultView = findViewById(R.id.result_image);
+        TapListener.attach(resultView, this::handleTap);
         initializeModelSpinner();
         setClickAction(R.id.pick_image, this::requestImage);
         setClickAction(R.id.save, this::requestOutputUri);
@@ -60,6 +76,7 @@ public final class PhotoActivity extends BaseActivity
         setClickAction(R.id.benchmark, () -> startActivityWithModel(BenchmarkActivity.class));
         if (savedInstanceState != null) {
             imageUri = savedInstanceState.getParcelable(STATE_IMAGE_URI);
+            selectedPoint = savedInstanceState.getParcelable(STATE_TAP);
         } else if (Intent.ACTION_SEND.equals(getIntent().getAction())) {
             imageUri = getSharedImageUri(getIntent());
             if (imageUri == null) {
@@ -88,6 +105,7 @@ public final class PhotoActivity extends BaseActivity
     protected void onSaveInstanceState(Bundle outState) {
         super.onSaveInstanceState(outState);
         outState.putParcelable(STATE_IMAGE_URI, imageUri);
+        outState.putParcelable(STATE_TAP, selectedPoint);
     }
 
     @Override
@@ -107,6 +125,7 @@ public final class PhotoActivity extends BaseActivity
             saveOutput(data.getData());
         } else {
             imageUri = data.getData();
+            selectedPoint = null;
             submittedSelection = null;
             updateSegmentation();
         }
@@ -164,14 +183,47 @@ public final class PhotoActivity extends BaseActivity
 
     /** Replaces {@link #result} and returns the status text. Call it on the worker thread. */
     private String segmentImage(Uri uri, ModelSelection selection) throws IOException {
+        automaticResult = null;
         result = null;
-        Bitmap image = BitmapLoader.loadBitmap(getContentResolver(), uri);
+        image = BitmapLoader.loadBitmap(getContentResolver(), uri);
         Segmenter segmenter = worker.getSegmenter(selection);
         long startNanos = System.nanoTime();
-        result = segmenter.segmentImage(image);
+        automaticResult = segmenter.segmentImage(image);
         double latencyMillis = LatencyStatistics.elapsedMillis(startNanos);
-        int statusId = result.hasForeground() ? R.string.image_status : R.string.no_subject_status;
-        return getString(statusId, image.getWidth(), image.getHeight(), latencyMillis);
+        int statusId =
+                automaticResult.hasForeground() ? R.string.image_status : R.string.no_subject_status;
+        imageStatus = getString(statusId, image.getWidth(), image.getHeight(), latencyMillis);
+        return selectSubject(selectedPoint);
+    }
+
+    private void handleTap(float x, float y) {
+        if (resultView.getDrawable() == null) {
+            return;
+        }
+        RectF imageBounds = new RectF(resultView.getDrawable().getBounds());
+        resultView.getImageMatrix().mapRect(imageBounds);
+        if (imageBounds.contains(x, y)) {
+            PointF tap = TapListener.normalizePoint(x, y, imageBounds);
+            submitTask(() -> selectSubject(selectedPoint == null ? tap : null), this::showStatus);
+            displayResult();
+        }
+    }
+
+    /** Replaces {@link #result} and returns the status text. Call it on the worker thread. */
+    private String selectSubject(PointF tap) {
+        selectedPoint = null;
+        result = automaticResult;
+        if (tap == null || result == null) {
+            return imageStatus;
+        }
+        Segmentation selectedResult = result.select(
+                Selection.ofPoint((int) (tap.x * image.getWidth()), (int) (tap.y * image.getHeight())));
+        if (!selectedResult.hasForeground()) {
+            return getString(R.string.nothing_selected_status);
+        }
+        selectedPoint = tap;
+        result = selectedResult;
+        return getString(R.string.selected_status);
     }
 
     /** Renders the result in the selected output mode on the worker thread, then displays it. */
@@ -204,7 +256,6 @@ public final class PhotoActivity extends BaseActivity
 
     /** Displays {@code bitmap}. Null clears the view and disables the save and share buttons. */
     private void displayBitmap(Bitmap bitmap) {
-        ImageView resultView = findViewById(R.id.result_image);
         resultView.setImageBitmap(bitmap);
         // A dark subject's outline is not visible on the window's dark background.
         boolean isCutout = outputModeGroup.getCheckedRadioButtonId() == R.id.cutout;

@@ -33,6 +33,7 @@ import android.graphics.BitmapFactory;
 import android.graphics.Canvas;
 import android.graphics.Color;
 import android.graphics.Paint;
+import android.graphics.Rect;
 import android.graphics.drawable.BitmapDrawable;
 import android.media.ExifInterface;
 import android.media.FakeImage;
@@ -42,10 +43,12 @@ import android.os.Bundle;
 import android.os.Looper;
 import android.util.Log;
 import android.util.Size;
+import android.view.MotionEvent;
 import android.view.View;
 import android.widget.ImageView;
 import android.widget.Spinner;
 import android.widget.TextView;
+import java.io.ByteArrayOutputStream;
 import java.io.File;
 import java.io.FileNotFoundException;
 import java.io.FileOutputStream;
@@ -57,12 +60,14 @@ import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.json.JSONObject;
 import org.junit.Before;
 import org.junit.Test;
 import org.junit.runner.RunWith;
-import org.lfsal.testing.FakeModelRunner;
-import org.lfsal.testing.ShadowLiteRtRunner;
+import org.lfsal.testing.FakeRefiner;
+import org.lfsal.testing.FakeStudent;
+import org.lfsal.testing.ShadowModel;
 import org.robolectric.Robolectric;
 import org.robolectric.RobolectricTestRunner;
 import org.robolectric.RuntimeEnvironment;
@@ -74,12 +79,12 @@ import org.robolectric.annotation.Implements;
 import org.robolectric.shadows.ShadowLog;
 import org.robolectric.shadows.ShadowToast;
 
-/** Tests the activities under Robolectric, with {@link FakeModelRunner} as the model. */
+/** Tests the activities under Robolectric, with {@link FakeStudent} as the model. */
 @RunWith(RobolectricTestRunner.class)
 @Config(
         sdk = 36,
         qualifiers = "w360dp-h720dp-xhdpi",
-        shadows = {ShadowLiteRtRunner.class, ActivitiesTest.ShadowDelegateLog.class})
+        shadows = {ShadowModel.class, ActivitiesTest.ShadowDelegateLog.class})
 @GraphicsMode(GraphicsMode.Mode.NATIVE)
 public class ActivitiesTest {
     /** "TFL3", which is at byte offset 4 of every TFLite file. */
@@ -93,7 +98,7 @@ public class ActivitiesTest {
     private static final int BOTTOM_LEFT = 2;
     private static final int BOTTOM_RIGHT = 3;
 
-    private final List<FakeModelRunner> createdRunners = new CopyOnWriteArrayList<>();
+    private final List<FakeStudent> createdStudents = new CopyOnWriteArrayList<>();
     private Application application;
 
     /** What LiteRT logs when it loads a model. */
@@ -117,17 +122,17 @@ public class ActivitiesTest {
     public void setUp() {
         application = RuntimeEnvironment.getApplication();
         Robolectric.setupContentProvider(CutoutProvider.class, CutoutProvider.AUTHORITY);
-        ShadowLiteRtRunner.factory = (modelBuffer, useGpu, threadCount) -> {
+        ShadowModel.factory = new FakeRefiner().combineWith((modelBuffer, useGpu, threadCount) -> {
             assertEquals(TFLITE_FILE_IDENTIFIER, modelBuffer.getInt(4));
             assertFalse(Looper.getMainLooper().isCurrentThread());
             if (useGpu && gpuErrorMessage != null) {
                 throw new IllegalArgumentException(gpuErrorMessage);
             }
             Log.i("tflite", delegateMessage);
-            FakeModelRunner runner = new FakeModelRunner();
-            createdRunners.add(runner);
-            return runner;
-        };
+            FakeStudent student = new FakeStudent();
+            createdStudents.add(student);
+            return student;
+        });
     }
 
     @Test
@@ -164,11 +169,48 @@ public class ActivitiesTest {
         waitUntilIdle(controller.recreate());
         originalWorkerThread.join(THREAD_JOIN_TIMEOUT_MILLIS);
 
-        assertEquals(1, createdRunners.get(0).closeCount);
+        assertEquals(1, createdStudents.get(0).closeCount);
         Bitmap cutout = getDisplayedBitmap(controller);
         assertEquals(2048, cutout.getWidth());
         assertEquals(255, Color.alpha(getQuadrantColor(cutout, TOP_LEFT)));
         assertEquals(Color.TRANSPARENT, getQuadrantColor(cutout, BOTTOM_RIGHT));
+    }
+
+    @Test
+    public void tapSelectsSubjectOfPhotoAndSecondTapRestoresAll() throws Exception {
+        ByteArrayOutputStream png = new ByteArrayOutputStream();
+        int[] pixels = IntStream.range(0, 640 * 480)
+                .map(index -> getTwoSubjectPixel(index % 640, index / 640))
+                .toArray();
+        Bitmap.createBitmap(pixels, 640, 480, Bitmap.Config.ARGB_8888)
+                .compress(Bitmap.CompressFormat.PNG, 100, png);
+        ActivityController<PhotoActivity> controller = shareImage(png.toByteArray());
+        clickView(controller, R.id.cutout);
+
+        tapView(controller, R.id.result_image, 0.75f, 0.4f);
+        assertEquals(
+                application.getString(R.string.nothing_selected_status), getStatusText(controller));
+        assertVisibleQuadrants(getDisplayedBitmap(controller), TOP_LEFT, BOTTOM_RIGHT);
+
+        tapView(controller, R.id.result_image, 0.75f, 0.6f);
+        assertVisibleQuadrants(getDisplayedBitmap(controller), BOTTOM_RIGHT);
+        waitUntilIdle(controller.recreate());
+        assertVisibleQuadrants(getDisplayedBitmap(controller), BOTTOM_RIGHT);
+
+        tapView(controller, R.id.result_image, 0.5f, 0.5f);
+        assertVisibleQuadrants(getDisplayedBitmap(controller), TOP_LEFT, BOTTOM_RIGHT);
+    }
+
+    @Test
+    public void tapSelectsSubjectOfMirroredPreviewAndSecondTapRestoresAll() {
+        addCamera(LENS_FACING_FRONT, 270);
+        ActivityController<CameraActivity> controller = launchCameraActivity();
+        Image frame = new FakeImage(640, 480, ActivitiesTest::getTwoSubjectPixel);
+
+        tapView(controller, R.id.mask_overlay, 0.25f, 0.3f);
+        assertVisibleQuadrants(renderOverlay(controller, frame), TOP_LEFT);
+        tapView(controller, R.id.mask_overlay, 0.5f, 0.5f);
+        assertVisibleQuadrants(renderOverlay(controller, frame), TOP_LEFT, BOTTOM_RIGHT);
     }
 
     @Test
@@ -331,11 +373,7 @@ public class ActivitiesTest {
         // The frame's foreground is at the top left. The back camera's frames are rotated by 90
         // degrees; the front camera's are rotated by 270 degrees and then mirrored.
         for (int expectedQuadrant : new int[] {TOP_RIGHT, BOTTOM_RIGHT}) {
-            Bitmap overlay = renderOverlay(controller, createVgaFrame());
-            for (int quadrant = 0; quadrant < 4; quadrant++) {
-                boolean isForeground = getQuadrantColor(overlay, quadrant) != Color.TRANSPARENT;
-                assertEquals(quadrant == expectedQuadrant, isForeground);
-            }
+            assertVisibleQuadrants(renderOverlay(controller, createVgaFrame()), expectedQuadrant);
             clickView(controller, R.id.switch_camera);
         }
     }
@@ -390,14 +428,14 @@ public class ActivitiesTest {
         for (String key : metricKeys) {
             assertTrue(key, report.getDouble(key) > 0);
         }
-        assertEquals(1, createdRunners.get(0).closeCount);
+        assertEquals(1, createdStudents.get(0).closeCount);
     }
 
     @Test
     public void benchmarkActivityReportsGpuErrorWithoutFallback() throws Exception {
         assertEquals(
                 "TfLiteGpuDelegate Init: No EGL display", runBenchmark("gpu").getString("error"));
-        assertTrue(createdRunners.isEmpty());
+        assertTrue(createdStudents.isEmpty());
     }
 
     @Test
@@ -461,6 +499,31 @@ public class ActivitiesTest {
     /** Creates a 640 x 480 frame whose top-left quadrant is the fake model's foreground. */
     private static Image createVgaFrame() {
         return new FakeImage(640, 480, (x, y) -> x < 320 && y < 240 ? Color.RED : Color.GREEN);
+    }
+
+    /** Returns a pixel of a 640 x 480 image with subjects at the top left and the bottom right. */
+    private static int getTwoSubjectPixel(int x, int y) {
+        return x < 280 && y < 200 || x >= 360 && y >= 280 ? Color.RED : Color.GREEN;
+    }
+
+    /** Taps the window at a position that is given as fractions of a view's sides. */
+    private static void tapView(
+            ActivityController<? extends BaseActivity> controller, int viewId, float x, float y) {
+        View view = controller.get().findViewById(viewId);
+        Rect bounds = new Rect();
+        view.getGlobalVisibleRect(bounds);
+        for (int action : new int[] {MotionEvent.ACTION_DOWN, MotionEvent.ACTION_UP}) {
+            controller.get().dispatchTouchEvent(MotionEvent.obtain(0, 0, action,
+                    bounds.left + x * bounds.width(), bounds.top + y * bounds.height(), 0));
+        }
+        shadowOf(Looper.getMainLooper()).idle();
+        waitUntilIdle(controller);
+    }
+
+    private static void assertVisibleQuadrants(Bitmap bitmap, int... expectedQuadrants) {
+        assertArrayEquals(expectedQuadrants, IntStream.range(0, 4)
+                .filter(quadrant -> getQuadrantColor(bitmap, quadrant) != Color.TRANSPARENT)
+                .toArray());
     }
 
     /** Delivers a frame and renders the views over the preview. */

@@ -1,0 +1,138 @@
+package org.lfsal;
+
+import android.graphics.Bitmap;
+import android.graphics.ImageFormat;
+import android.graphics.Matrix;
+import android.graphics.Rect;
+import android.media.Image;
+import android.media.MediaFormat;
+import android.os.Build;
+import java.nio.ByteBuffer;
+
+/** Converts {@code YUV_420_888} frames of one color standard and range to bitmaps. */
+final class YuvConverter {
+    // The bit fields of android.hardware.DataSpace.
+    private static final int STANDARD_SHIFT = 16;
+    private static final int STANDARD_MASK = 63;
+    private static final int RANGE_SHIFT = 27;
+    private static final int RANGE_MASK = 7;
+    private static final int DATA_SPACE_API_LEVEL = 33;
+
+    private static final int FRACTION_BITS = 16;
+
+    // The conversion's coefficients, in fixed point.
+    private final int lumaOffset;
+    private final int lumaGain;
+    private final int vToRed;
+    private final int uToGreen;
+    private final int vToGreen;
+    private final int uToBlue;
+
+    /**
+     * Takes one of {@link MediaFormat}'s {@code COLOR_STANDARD} and {@code COLOR_RANGE} values each,
+     * which are also those of a data space's fields. Other values mean BT.601 and full range.
+     */
+    private YuvConverter(int standard, int range) {
+        double redWeight = 0.299;
+        double blueWeight = 0.114;
+        if (standard == MediaFormat.COLOR_STANDARD_BT709) {
+            redWeight = 0.2126;
+            blueWeight = 0.0722;
+        } else if (standard == MediaFormat.COLOR_STANDARD_BT2020) {
+            redWeight = 0.2627;
+            blueWeight = 0.0593;
+        }
+        double greenWeight = 1 - redWeight - blueWeight;
+        boolean isLimited = range == MediaFormat.COLOR_RANGE_LIMITED;
+        double chromaGain = (isLimited ? 255.0 / 224 : 1) * (1 << FRACTION_BITS);
+        lumaOffset = isLimited ? 16 : 0;
+        lumaGain = (int) ((isLimited ? 255.0 / 219 : 1) * (1 << FRACTION_BITS));
+        vToRed = (int) (2 * (1 - redWeight) * chromaGain);
+        uToBlue = (int) (2 * (1 - blueWeight) * chromaGain);
+        vToGreen = (int) (vToRed * redWeight / greenWeight);
+        uToGreen = (int) (uToBlue * blueWeight / greenWeight);
+    }
+
+    /** Reads the frame's data space. Without one, the encoding is a camera's: full-range BT.601. */
+    static YuvConverter fromDataSpace(Image frame) {
+        int dataSpace = 0;
+        if (Build.VERSION.SDK_INT >= DATA_SPACE_API_LEVEL) {
+            try {
+                // The library compiles against API 26, so that it cannot call a newer API unguarded.
+                dataSpace = (int) Image.class.getMethod("getDataSpace").invoke(frame);
+            } catch (ReflectiveOperationException error) {
+                throw new IllegalStateException("cannot read the frame's data space", error);
+            }
+        }
+        return new YuvConverter(
+                dataSpace >> STANDARD_SHIFT & STANDARD_MASK, dataSpace >> RANGE_SHIFT & RANGE_MASK);
+    }
+
+    /** Reads a decoder's output format. Without color keys, it is limited-range BT.601. */
+    static YuvConverter fromMediaFormat(MediaFormat format) {
+        String standardKey = MediaFormat.KEY_COLOR_STANDARD;
+        String rangeKey = MediaFormat.KEY_COLOR_RANGE;
+        return new YuvConverter(
+                format.containsKey(standardKey)
+                        ? format.getInteger(standardKey) : MediaFormat.COLOR_STANDARD_BT601_NTSC,
+                format.containsKey(rangeKey)
+                        ? format.getInteger(rangeKey) : MediaFormat.COLOR_RANGE_LIMITED);
+    }
+
+    /** Returns the frame's crop rectangle as an opaque bitmap, rotated clockwise. */
+    Bitmap convertFrame(Image frame, int rotationDegrees) {
+        if (frame.getFormat() != ImageFormat.YUV_420_888) {
+            throw new IllegalArgumentException("the frame's format must be YUV_420_888, got "
+                    + frame.getFormat() + "; pass other formats as a Bitmap");
+        }
+        if (rotationDegrees < 0 || rotationDegrees > 270 || rotationDegrees % 90 != 0) {
+            throw new IllegalArgumentException(
+                    "rotationDegrees must be 0, 90, 180 or 270, got " + rotationDegrees);
+        }
+        Rect crop = frame.getCropRect();
+        int width = crop.width();
+        int height = crop.height();
+        Bitmaps.validateSize(width, height);
+
+        Image.Plane[] planes = frame.getPlanes();
+        int chromaStride = planes[1].getPixelStride();
+        byte[] yRow = new byte[crop.right];
+        byte[] uRow = new byte[(crop.right - 1) / 2 * chromaStride + 1];
+        byte[] vRow = new byte[uRow.length];
+        int[] pixels = new int[width];
+        Bitmap bitmap = Bitmaps.createBitmap(width, height);
+        for (int y = crop.top; y < crop.bottom; y++) {
+            readRow(planes[0], y, yRow);
+            readRow(planes[1], y / 2, uRow);
+            readRow(planes[2], y / 2, vRow);
+            for (int x = crop.left; x < crop.right; x++) {
+                int index = x / 2 * chromaStride;
+                pixels[x - crop.left] =
+                        convertPixel(yRow[x] & 0xFF, uRow[index] & 0xFF, vRow[index] & 0xFF);
+            }
+            bitmap.setPixels(pixels, 0, width, 0, y - crop.top, width, 1);
+        }
+        bitmap.setHasAlpha(false);
+        Matrix rotation = new Matrix();
+        rotation.setRotate(rotationDegrees);
+        return Bitmaps.transformBitmap(bitmap, rotation);
+    }
+
+    private static void readRow(Image.Plane plane, int y, byte[] row) {
+        ByteBuffer buffer = plane.getBuffer().duplicate();
+        buffer.position(y * plane.getRowStride());
+        buffer.get(row);
+    }
+
+    private int convertPixel(int y, int u, int v) {
+        int luma = (y - lumaOffset) * lumaGain + (1 << FRACTION_BITS - 1);
+        return 0xFF000000
+                | toByte(luma + vToRed * (v - 128)) << 16
+                | toByte(luma - uToGreen * (u - 128) - vToGreen * (v - 128)) << 8
+                | toByte(luma + uToBlue * (u - 128));
+    }
+
+    private static int toByte(int fixedPointValue) {
+        return Math.max(0, Math.min(255, fixedPointValue >> FRACTION_BITS));
+    }
+}
