@@ -8,9 +8,6 @@ import android.graphics.Rect;
 
 /** A region's probabilities at the image's resolution, multiplied by the image's alpha. */
 final class Mask {
-    /** The number of rows that {@link #measureExtent} renders at a time. */
-    private static final int STRIP_HEIGHT = 64;
-
     /** The bounding box and the number of the pixels above 127. */
     static final class Extent {
         final Rect box = new Rect();
@@ -40,8 +37,8 @@ final class Mask {
     Extent measureExtent(Rect box) {
         Extent extent = new Extent();
         int width = box.width();
-        for (int top = box.top; top < box.bottom; top += STRIP_HEIGHT) {
-            int bottom = Math.min(top + STRIP_HEIGHT, box.bottom);
+        for (int top = box.top; top < box.bottom; top += Bitmaps.STRIP_HEIGHT) {
+            int bottom = Math.min(top + Bitmaps.STRIP_HEIGHT, box.bottom);
             Bitmap strip = Bitmaps.createBitmap(width, bottom - top);
             drawAlpha(Bitmaps.createCanvas(strip, new Rect(box.left, top, box.right, bottom)));
             int[] pixels = Bitmaps.takePixels(strip);

@@ -80,7 +80,7 @@ final class Refiner implements AutoCloseable {
     private Layer readLayer(Rect box) {
         Bitmap foreground = readAlpha(findTensor(model.outputs, "foreground_weight"));
         Bitmap colors = readColors(findTensor(model.outputs, "foreground"));
-        Bitmaps.drawBitmap(
+        Bitmaps.drawInStrips(
                 new Canvas(foreground), colors, Bitmaps.getBounds(foreground), PorterDuff.Mode.SRC_IN);
         return new Layer(box, readAlpha(findTensor(model.outputs, "alpha")), foreground);
     }

@@ -87,7 +87,12 @@ final class Region {
     }
 
     boolean hasForeground() {
-        return !getComponents().isEmpty();
+        for (int index = 0; index < logits.length; index++) {
+            if (isForeground(index)) {
+                return true;
+            }
+        }
+        return false;
     }
 
     /** Returns the components that are large enough to be subjects, by decreasing area. */

@@ -131,7 +131,7 @@ public final class Segmentation {
             canvas.clipRect(layer.box);
             Bitmaps.drawBitmap(canvas, layer.alpha, layer.box, PorterDuff.Mode.SRC_OVER);
             Bitmaps.drawBitmap(canvas, image, bounds, PorterDuff.Mode.SRC_IN);
-            Bitmaps.drawBitmap(canvas, layer.foreground, layer.box, PorterDuff.Mode.SRC_ATOP);
+            Bitmaps.drawInStrips(canvas, layer.foreground, layer.box, PorterDuff.Mode.SRC_ATOP);
         }
         return output;
     }
@@ -158,7 +158,7 @@ public final class Segmentation {
         Bitmap background = BackgroundBlur.renderBackground(image, getLayers(), radius);
         Bitmap output = renderCutout();
         Canvas canvas = new Canvas(output);
-        Bitmaps.drawBitmap(canvas, background, bounds, PorterDuff.Mode.DST_OVER);
+        Bitmaps.drawInStrips(canvas, background, bounds, PorterDuff.Mode.DST_OVER);
         Bitmaps.multiplyByAlpha(canvas, image);
         return output;
     }
@@ -223,7 +223,7 @@ public final class Segmentation {
     public Bitmap renderOverlay() {
         Bitmap output = renderBox(bounds);
         Bitmap tint = coarse.renderProbabilities(OVERLAY_COLOR);
-        Bitmaps.drawBitmap(new Canvas(output), tint, coarse.box, PorterDuff.Mode.SRC_ATOP);
+        Bitmaps.drawInStrips(new Canvas(output), tint, coarse.box, PorterDuff.Mode.SRC_ATOP);
         return output;
     }
 

@@ -95,21 +95,17 @@ final class YuvConverter {
         Bitmaps.validateSize(width, height);
 
         Image.Plane[] planes = frame.getPlanes();
-        int chromaStride = planes[1].getPixelStride();
-        byte[] yRow = new byte[crop.right];
-        byte[] uRow = new byte[(crop.right - 1) / 2 * chromaStride + 1];
-        byte[] vRow = new byte[uRow.length];
         int[] pixels = new int[width];
+        int[] uRow = new int[width];
+        int[] vRow = new int[width];
         Bitmap bitmap = Bitmaps.createBitmap(width, height);
         for (int y = crop.top; y < crop.bottom; y++) {
-            readRow(planes[0], y, yRow);
-            readRow(planes[1], y / 2, uRow);
-            readRow(planes[2], y / 2, vRow);
-            for (int x = crop.left; x < crop.right; x++) {
-                int index = x / 2 * chromaStride;
-                pixels[x - crop.left] =
-                        convertPixel(yRow[x] & 0xFF, uRow[index] & 0xFF, vRow[index] & 0xFF);
+            readRow(planes[0], 0, crop.left, y, pixels);
+            if (y == crop.top || y % 2 == 0) {
+                readRow(planes[1], 1, crop.left, y, uRow);
+                readRow(planes[2], 1, crop.left, y, vRow);
             }
+            convertRow(pixels, uRow, vRow);
             bitmap.setPixels(pixels, 0, width, 0, y - crop.top, width, 1);
         }
         bitmap.setHasAlpha(false);
@@ -118,18 +114,29 @@ final class YuvConverter {
         return Bitmaps.transformBitmap(bitmap, rotation);
     }
 
-    private static void readRow(Image.Plane plane, int y, byte[] row) {
+    /** Reads a sample for each pixel from ({@code left}, {@code y}), in a subsampled plane. */
+    private static void readRow(Image.Plane plane, int shift, int left, int y, int[] samples) {
+        int pixelStride = plane.getPixelStride();
+        byte[] bytes = new byte[(left + samples.length - 1 >> shift) * pixelStride + 1];
         ByteBuffer buffer = plane.getBuffer().duplicate();
-        buffer.position(y * plane.getRowStride());
-        buffer.get(row);
+        buffer.position((y >> shift) * plane.getRowStride());
+        buffer.get(bytes);
+        for (int x = 0; x < samples.length; x++) {
+            samples[x] = bytes[(left + x >> shift) * pixelStride] & 0xFF;
+        }
     }
 
-    private int convertPixel(int y, int u, int v) {
-        int luma = (y - lumaOffset) * lumaGain + (1 << FRACTION_BITS - 1);
-        return 0xFF000000
-                | toByte(luma + vToRed * (v - 128)) << 16
-                | toByte(luma - uToGreen * (u - 128) - vToGreen * (v - 128)) << 8
-                | toByte(luma + uToBlue * (u - 128));
+    /** Replaces the luma samples in {@code row} with ARGB pixels. Compilers vectorize this loop. */
+    private void convertRow(int[] row, int[] uRow, int[] vRow) {
+        for (int x = 0; x < row.length; x++) {
+            int luma = (row[x] - lumaOffset) * lumaGain + (1 << FRACTION_BITS - 1);
+            int u = uRow[x] - 128;
+            int v = vRow[x] - 128;
+            row[x] = 0xFF000000
+                    | toByte(luma + vToRed * v) << 16
+                    | toByte(luma - uToGreen * u - vToGreen * v) << 8
+                    | toByte(luma + uToBlue * u);
+        }
     }
 
     private static int toByte(int fixedPointValue) {
