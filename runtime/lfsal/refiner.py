@@ -2,12 +2,13 @@
 
 import threading
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from PIL import Image
 
 from lfsal.array_types import FloatArray
-from lfsal.backends import RefinerBackend, open_backend
+from lfsal.backends import RefinerBackend
+from lfsal.errors import wrap_model_errors
 from lfsal.image.decoding import DecodedImage
 from lfsal.postprocessing.boxes import get_box_size
 from lfsal.postprocessing.matte import Layer
@@ -34,8 +35,8 @@ class Refiner:
 
         Args:
             threads: The number of inference threads, or None for the backend's default.
-            photo_path: The model file for large boxes of photos.
-            frame_path: The model file for frames and small boxes.
+            photo_path: The ONNX file for large boxes of photos.
+            frame_path: The ONNX file for frames and small boxes.
         """
         self._threads = threads
         self._photo_path = photo_path
@@ -71,9 +72,13 @@ class Refiner:
         )
 
     def _load_backend(self, path: Path) -> RefinerBackend:
-        with self._lock:
+        from lfsal.backends.onnx import OnnxBackend  # Deferred to reduce start-up time.
+
+        with self._lock, wrap_model_errors(path):
             if path not in self._backends:
-                self._backends[path] = cast(RefinerBackend, open_backend(path, self._threads))
+                # A photo's buffers are released, as its output image needs as much memory next.
+                retain_memory = path == self._frame_path
+                self._backends[path] = OnnxBackend(path, self._threads, retain_memory)
             return self._backends[path]
 
 

@@ -23,7 +23,6 @@ from lfsal.postprocessing.cropping import select_crop, trim_cutout, validate_fra
 from lfsal.postprocessing.mask_upsampling import find_mask_box, has_foreground, upsample_mask
 from lfsal.postprocessing.matte import (
     Layer,
-    create_transparent_image,
     find_subject_box,
     paste_foreground,
     render_matte,
@@ -214,7 +213,7 @@ class Result:
             return self._reset_metadata(output)
 
         if refine:
-            output = create_transparent_image(self.size)
+            output = Image.new("RGBA", self.size, None)
             paste_foreground(output, self._image, self._layers, self._use_thread)
         else:
             output = attach_alpha(self._image.rgb, Image.fromarray(self._cached_mask))

@@ -15,12 +15,15 @@ from lfsal.metadata import INPUT_NAME, LOGITS_INPUT_NAME, METADATA_KEY, ModelInf
 _LOG_SEVERITY_FATAL = 4
 
 
-def create_session(path: Path, threads: int | None) -> onnxruntime.InferenceSession:
+def create_session(
+    path: Path, threads: int | None, retain_memory: bool = True
+) -> onnxruntime.InferenceSession:
     """Create an ONNX Runtime session on the CPU.
 
     Args:
         path: The `.onnx` file.
         threads: The number of intra-op threads, or None for one per physical core.
+        retain_memory: Keep the buffers of intermediate tensors between calls.
 
     Returns:
         The inference session.
@@ -28,6 +31,9 @@ def create_session(path: Path, threads: int | None) -> onnxruntime.InferenceSess
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
     options.log_severity_level = _LOG_SEVERITY_FATAL  # Errors are also raised as exceptions.
+    options.enable_cpu_mem_arena = retain_memory
+    options.enable_mem_pattern = retain_memory
+    options.enable_mem_reuse = retain_memory
     # Stop spin-waiting between calls, when decoding and postprocessing need the CPUs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Searching for equal constants slows down loading, and does not speed up inference.
@@ -44,12 +50,13 @@ class OnnxBackend:
     runtime = "ONNX Runtime"
     native = True
 
-    def __init__(self, path: Path, threads: int | None) -> None:
+    def __init__(self, path: Path, threads: int | None, retain_memory: bool = True) -> None:
         """Load an ONNX model.
 
         Args:
             path: The `.onnx` file.
             threads: The number of intra-op threads, or None for one per physical core.
+            retain_memory: Keep the buffers of intermediate tensors between calls.
 
         Raises:
             ModelError: The checksum does not match, or the metadata is missing or has a newer
@@ -58,7 +65,8 @@ class OnnxBackend:
         verify_checksum(path)
         self._path = path
         self._absolute_path = path.absolute()
-        self._session = create_session(path, threads)
+        self._session = create_session(path, threads, retain_memory)
+        self._retain_memory = retain_memory
         self._process_id = os.getpid()
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.info = ModelInfo.from_json(metadata.get(METADATA_KEY))
@@ -80,7 +88,7 @@ class OnnxBackend:
     ) -> list[Any]:
         if self._process_id != os.getpid():
             # A worker may have held a lock of the inherited thread pool at the time of the fork.
-            self._session = create_session(self._absolute_path, threads=1)
+            self._session = create_session(self._absolute_path, 1, self._retain_memory)
             self._process_id = os.getpid()
         inputs[INPUT_NAME] = pixels[None].astype(self.info.input_type, copy=False)
         return self._session.run(output_names, inputs)

@@ -14,8 +14,6 @@ from lfsal.postprocessing.boxes import compute_union, scale_box
 from lfsal.postprocessing.components import find_components
 from lfsal.postprocessing.spans import Span, find_spans
 
-_IS_VISIBLE_TABLE = bytes([0] + [255] * 255)
-
 
 class Layer(NamedTuple):
     """The refiner's outputs for one box, each to be stretched over it. Boxes are disjoint.
@@ -54,14 +52,6 @@ def find_subject_box(layers: Iterable[Layer]) -> Box | None:
     return compute_union(boxes) if boxes else None
 
 
-def create_transparent_image(size: tuple[int, int]) -> Image.Image:
-    """Return a new transparent image in mode `RGBA` with the width and height `size`."""
-    # NumPy requests huge pages, which makes the first write several times faster than in Pillow.
-    image = Image.fromarray(np.zeros((size[1], size[0], 4), np.uint8))
-    image.readonly = 0  # The image is the array's only owner, so it need not copy on write.
-    return image
-
-
 def paste_foreground(
     canvas: Image.Image, image: DecodedImage, layers: Iterable[Layer], use_thread: bool
 ) -> None:
@@ -87,7 +77,7 @@ def paste_foreground(
         if alpha and canvas.mode == "RGBA":
             pixels.putalpha(alpha)
             # Transparent pixels stay black, so that the background cannot be recovered.
-            alpha = alpha.point(_IS_VISIBLE_TABLE, "1")
+            alpha = Image.fromarray(np.asarray(alpha) > 0)
         canvas.paste(pixels, span.box, alpha)
 
     spans = [
