@@ -1,5 +1,6 @@
 import basicSsl from "@vitejs/plugin-basic-ssl";
 import { defineConfig, type Plugin } from "vite";
+import { PACKAGE_DIRECTORY } from "./scripts/paths.ts";
 
 /** Allows the page's own files and nothing else, so no request can reach another origin. */
 const CONTENT_SECURITY_POLICY = [
@@ -13,7 +14,7 @@ const CONTENT_SECURITY_POLICY = [
 ].join("; ");
 
 /** Cross-origin isolation enables `SharedArrayBuffer`, which multithreaded WASM requires. */
-const ISOLATION_HEADERS = {
+export const ISOLATION_HEADERS = {
   "Cross-Origin-Opener-Policy": "same-origin",
   "Cross-Origin-Embedder-Policy": "require-corp",
 };
@@ -34,11 +35,10 @@ export default defineConfig(({ mode }) => ({
   base: "./",
   plugins: [contentSecurityPolicyPlugin, mode === "https" && basicSsl()],
   build: { outDir: "../build/web", emptyOutDir: true, assetsInlineLimit: 0 },
-  worker: { format: "es" },
-  optimizeDeps: { exclude: ["onnxruntime-web"] },
+  resolve: { alias: { lfsal: `${PACKAGE_DIRECTORY}/index.js` } },
   server: {
     headers: ISOLATION_HEADERS,
-    fs: { allow: [".", "../runtime/lfsal/mobile.onnx", "../export/lfsal_export/images"] },
+    fs: { allow: [".", PACKAGE_DIRECTORY, "../export/lfsal_export/images"] },
   },
   preview: {
     // A worker takes its policy from its own response, not from the page's <meta> element.

@@ -1,101 +1,98 @@
 /**
- * Prints the built page's latency on one WASM thread beside the Python runtime's, as JSON.
+ * Prints the built package's latency on one WASM thread beside the Python runtime's, as JSON.
  *
- * Usage: npm run build && npm run --silent benchmark -- [PHOTO]
+ * Usage: npm run build && npm run --silent benchmark -- [PEER_DIRECTORY]
  *
- * PHOTO is resized to each of `PHOTO_SIZES`. The browser and Python alternate, so that a change in
- * the machine's load affects both.
+ * The browser and Python alternate, so that a change in the machine's load affects both. With
+ * PEER_DIRECTORY, IS-Net is timed too; see `measure-isnet.ts`.
  */
 
-import { execFileSync } from "node:child_process";
-import { mkdtempDisposable } from "node:fs/promises";
+import { spawn } from "node:child_process";
+import { mkdtempDisposable, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import type { Page } from "playwright-core";
+import { createInterface } from "node:readline";
 import sharp from "sharp";
-import { launchBrowser, startServer } from "../tests/support/browser.ts";
-import { collectLatencies, openDemo } from "../tests/support/demo-page.ts";
+import { PACKAGE_DIRECTORY, REPOSITORY_DIRECTORY } from "../scripts/paths.ts";
+import type * as Library from "../src/segmenter/index.ts";
+import { launchBrowser, serveDirectory } from "../tests/support/browser.ts";
 import { COFFEE_PATH } from "../tests/support/images.ts";
-import { REPOSITORY_DIRECTORY } from "../tests/support/paths.ts";
+import { measureIsNet } from "./measure-isnet.ts";
 
 interface Latency {
   modelMs: number;
   totalMs: number;
 }
 
-const ROUND_COUNT = 3;
+const WARMUP_COUNT = 3;
 const PHOTO_SIZES = [
-  { name: "640x480", width: 640, height: 480, runCount: 15 },
-  { name: "12 MP", width: 4000, height: 3000, runCount: 2 },
+  { name: "640x480", width: 640, height: 480, runCount: 25 },
+  { name: "12 MP", width: 4000, height: 3000, runCount: 9 },
 ];
-const PYTHON_PATH = path.join(REPOSITORY_DIRECTORY, ".venv/bin/python");
-const NATIVE_SCRIPT_PATH = path.join(import.meta.dirname, "measure_native_latency.py");
 
-async function measureBrowser(page: Page, photoPath: string, runCount: number): Promise<Latency[]> {
-  const latencies: Latency[] = [];
-  for (let runIndex = 0; runIndex < runCount; runIndex++) {
-    const [[latency]] = await Promise.all([
-      collectLatencies(page, 1),
-      page.setInputFiles("input[type=file]", photoPath),
-    ]);
-    latencies.push(latency);
-  }
-  return latencies;
+function computeMedian(values: number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1];
 }
 
-function measureNative(photoPath: string, runCount: number): Latency[] {
-  const args = [NATIVE_SCRIPT_PATH, photoPath, `${runCount}`];
-  return JSON.parse(execFileSync(PYTHON_PATH, args, { encoding: "utf8" }));
-}
+await using directory = await mkdtempDisposable(path.join(tmpdir(), "lfsal-benchmark-"));
+await using server = await serveDirectory(PACKAGE_DIRECTORY);
+await using browser = await launchBrowser();
+using python = spawn(
+  path.join(REPOSITORY_DIRECTORY, ".venv/bin/python"),
+  [path.join(import.meta.dirname, "measure_native_latency.py")],
+  { stdio: ["pipe", "pipe", "inherit"] },
+);
+const pythonLines = createInterface(python.stdout)[Symbol.asyncIterator]();
+const page = await browser.newPage();
+await page.goto(`${server.url}package.json`);
+const library = await page.evaluateHandle<typeof Library>('import("/index.js")');
+const segmenter = await library.evaluateHandle(({ Segmenter }) =>
+  Segmenter.load({ backend: "wasm", threadCount: 1 }),
+);
 
-function computeMedian(latencies: Latency[], key: keyof Latency): number {
-  const values = latencies.map((latency) => latency[key]).sort((a, b) => a - b);
-  return (values[(values.length - 1) >> 1] + values[values.length >> 1]) / 2;
-}
-
-function createRow(benchmark: string, key: keyof Latency, browser: Latency[], native: Latency[]) {
-  const browserMs = computeMedian(browser, key);
-  const nativeMs = computeMedian(native, key);
-  return { benchmark, browser_ms: browserMs, native_ms: nativeMs, ratio: browserMs / nativeMs };
-}
-
-async function measureAllSizes(page: Page, sourcePath: string) {
-  await using directory = await mkdtempDisposable(path.join(tmpdir(), "lfsal-benchmark-"));
-  const rows = [];
-  for (const { name, width, height, runCount } of PHOTO_SIZES) {
-    const photoPath = path.join(directory.path, `${width}.jpg`);
-    await sharp(sourcePath)
-      .autoOrient()
-      .resize(width, height)
-      .jpeg({ quality: 90 })
-      .toFile(photoPath);
-    await measureBrowser(page, photoPath, runCount); // Warm-up for the JIT compilers.
-    const browser: Latency[] = [];
-    const native: Latency[] = [];
-    for (let roundIndex = 0; roundIndex < ROUND_COUNT; roundIndex++) {
-      browser.push(...(await measureBrowser(page, photoPath, runCount)));
-      native.push(...measureNative(photoPath, runCount));
-    }
-    if (rows.length === 0) {
-      rows.push(createRow("model only", "modelMs", browser, native));
-    }
-    rows.push(createRow(`${name} JPEG to cutout`, "totalMs", browser, native));
-  }
-  return rows;
-}
-
-const server = await startServer();
-try {
-  await using browser = await launchBrowser();
-  const page = await openDemo(await browser.newContext(), `${server.url}?backend=wasm&threads=1`);
-  const rows = await measureAllSizes(page, process.argv.at(2) ?? COFFEE_PATH);
-  console.log(
-    JSON.stringify(
-      rows.map((row) => ({ ...row, chromium: browser.version() })),
-      null,
-      1,
-    ),
+const rows = [];
+for (const { name, width, height, runCount } of PHOTO_SIZES) {
+  const photoPath = path.join(directory.path, `${width}.jpg`);
+  const jpeg = await sharp(COFFEE_PATH).resize(width, height).jpeg({ quality: 90 }).toBuffer();
+  await writeFile(photoPath, jpeg);
+  const photo = await page.evaluateHandle(
+    (base64) => new Blob([Uint8Array.fromBase64(base64)]),
+    jpeg.toString("base64"),
   );
-} finally {
-  await server.close();
+  const runs: { browser: Latency; native: Latency }[] = [];
+  for (let runIndex = 0; runIndex < WARMUP_COUNT + runCount; runIndex++) {
+    const latency = await segmenter.evaluate(async (instance, blob) => {
+      const startTime = performance.now();
+      const result = await instance.segment(blob);
+      result.createCutout();
+      return { modelMs: result.modelMs, totalMs: performance.now() - startTime };
+    }, photo);
+    python.stdin.write(`${photoPath}\n`);
+    runs.push({ browser: latency, native: JSON.parse(`${(await pythonLines.next()).value}`) });
+  }
+  const createRow = (benchmark: string, key: keyof Latency) => {
+    const browserMs = computeMedian(runs.slice(WARMUP_COUNT).map((run) => run.browser[key]));
+    const nativeMs = computeMedian(runs.slice(WARMUP_COUNT).map((run) => run.native[key]));
+    return { benchmark, browser_ms: browserMs, baseline: "Python", baseline_ms: nativeMs };
+  };
+  if (rows.length === 0) {
+    rows.push(createRow("model only", "modelMs"));
+  }
+  rows.push(createRow(`${name} JPEG to cutout`, "totalMs"));
 }
+
+const peerDirectory = process.argv.at(2);
+if (peerDirectory) {
+  rows.push({
+    benchmark: "IS-Net, model only",
+    browser_ms: computeMedian(await measureIsNet(browser, peerDirectory)),
+    baseline: "640x480 JPEG to cutout",
+    baseline_ms: rows[1].browser_ms,
+  });
+}
+const results = rows.map((row) => ({
+  ...row,
+  ratio: row.browser_ms / row.baseline_ms,
+  chromium: browser.version(),
+}));
+console.log(JSON.stringify(results, null, 1));

@@ -1,12 +1,13 @@
-"""Print the Python runtime's latencies on one thread as JSON, for `measure-latency.ts`.
+"""Time the Python runtime on one thread, for `measure-latency.ts`.
 
-Usage: python measure_native_latency.py PHOTO RUN_COUNT
+For each photo path that is read from stdin, one line of JSON is printed.
 """
 
 import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -20,20 +21,19 @@ def measure_ms(function: Callable[[], object]) -> float:
     return (time.perf_counter() - start_time) * 1000
 
 
-def main(photo_path: str, run_count: int) -> None:
-    """Time the model alone and a whole cutout `run_count` times, after one warm-up run."""
+def main() -> None:
+    """Time a whole cutout and the model alone for each line of stdin."""
     predictor = lfsal.load(threads=1)
     input_size = predictor.info.input_size
-    pixels = np.zeros((input_size, input_size, 3), np.uint8)
-    latencies = [
-        {
-            "modelMs": measure_ms(lambda: predictor.backend.run(pixels)),
-            "totalMs": measure_ms(lambda: predictor.predict(photo_path).cutout()),
-        }
-        for _ in range(run_count + 1)
-    ]
-    print(json.dumps(latencies[1:]))
+    run_model = partial(predictor.backend.run, np.zeros((input_size, input_size, 3), np.uint8))
+
+    def create_cutout(photo_path: str) -> None:
+        predictor.predict(photo_path).cutout()
+
+    for line in sys.stdin:
+        total_ms = measure_ms(partial(create_cutout, line.strip()))
+        print(json.dumps({"modelMs": measure_ms(run_model), "totalMs": total_ms}), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main()

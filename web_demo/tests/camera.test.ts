@@ -3,20 +3,22 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { after, test } from "node:test";
+import sharp from "sharp";
 import { startServer } from "./support/browser.ts";
 import {
   clickButton,
-  collectLatencies,
   downloadOutput,
   openDemo,
   openPhoto,
+  tapPicture,
   waitForError,
   waitForStatus,
 } from "./support/demo-page.ts";
 import { launchBrowserWithCamera } from "./support/fake-camera.ts";
 import {
-  ASTRONAUT_PATH,
-  computeForegroundFraction,
+  COFFEE_PATH,
+  computeDifference,
+  computeIou,
   extractChannel,
   readRgba,
 } from "./support/images.ts";
@@ -33,10 +35,10 @@ after(() => Promise.all([browser.close(), server.close(), httpsServer.close()]))
 const context = await browser.newContext({ ignoreHTTPSErrors: true });
 const page = await openDemo(context, httpsServer.url);
 
-/** Starts the camera, and returns a handle to its track after two frames have been shown. */
+/** Starts the camera, and returns a handle to its track when a frame is shown. */
 async function startCamera() {
   await clickButton(page, "Start camera");
-  await collectLatencies(page, 2);
+  await waitForStatus(page, "Showing camera");
   return page
     .locator("video")
     .evaluateHandle((video: HTMLVideoElement) => (video.srcObject as MediaStream).getTracks()[0]);
@@ -48,37 +50,62 @@ test("a denied permission is reported", async () => {
   assert.ok(await page.getByRole("button", { name: "Start camera" }).isVisible());
 });
 
-test("frames are segmented until the camera is stopped, and the last one remains", async () => {
+test("a tap selects, and the last frame remains and is downloaded as it was previewed", async () => {
   await context.grantPermissions(["camera"]);
   const track = await startCamera();
-  await waitForStatus(page, "Showing camera");
   assert.equal(await page.locator("#error").textContent(), "");
+  await tapPicture(page, 0.5, 0.5);
+  await waitForStatus(page, "Selection in camera");
+  await tapPicture(page, 0.5, 0.5);
+  await waitForStatus(page, "Showing camera");
   await clickButton(page, "Stop camera");
+  await waitForStatus(page, "Showing the last camera frame");
   assert.equal(await track.evaluate(({ readyState }) => readyState), "ended");
 
   const { name, buffer } = await downloadOutput(page);
-  const cutout = await readRgba(buffer);
-  assert.deepEqual([name, cutout.width, cutout.height], ["camera-cutout.png", 640, 480]);
-  const foregroundFraction = computeForegroundFraction(extractChannel(cutout, 3));
-  assert.ok(foregroundFraction > 0.3 && foregroundFraction < 0.7, `${foregroundFraction}`);
+  assert.equal(name, "camera-cutout.png");
+  const readCanvas = async (selector: string) => {
+    const url = await page
+      .locator(selector)
+      .evaluate((canvas: HTMLCanvasElement) => canvas.toDataURL());
+    return readRgba(Buffer.from(url.split(",")[1], "base64"));
+  };
+  const previewAlpha = extractChannel(await readCanvas("#after"), 3);
+  assert.ok(computeIou(extractChannel(await readRgba(buffer), 3), previewAlpha) > 0.999);
+  const mirroredPhoto = await sharp(COFFEE_PATH)
+    .resize(640, 480, { fit: "fill" })
+    .flop()
+    .toBuffer();
+  const { mean } = computeDifference(
+    (await readCanvas("#before")).data,
+    (await readRgba(mirroredPhoto)).data,
+  );
+  assert.ok(mean < 8, `${mean}`);
 });
 
 test("opening a photo stops the camera", async () => {
   const track = await startCamera();
-  await openPhoto(page, "photo.jpg", await readFile(ASTRONAUT_PATH));
+  await openPhoto(page, "photo.jpg", await readFile(COFFEE_PATH));
   assert.equal(await track.evaluate(({ readyState }) => readyState), "ended");
   assert.equal((await downloadOutput(page)).name, "photo-cutout.png");
 });
 
-test("switching cameras releases the previous one", async () => {
+test("after a switch to a camera that fails, the working one starts again", async () => {
   await page.evaluate(async () => {
-    const devices = await navigator.mediaDevices.enumerateDevices();
-    navigator.mediaDevices.enumerateDevices = async () => [...devices, ...devices];
+    const { mediaDevices } = navigator;
+    const devices = await mediaDevices.enumerateDevices();
+    const getUserMedia = mediaDevices.getUserMedia.bind(mediaDevices);
+    mediaDevices.enumerateDevices = async () => [...devices, ...devices];
+    mediaDevices.getUserMedia = (constraints) =>
+      JSON.stringify(constraints).includes("environment")
+        ? Promise.reject(new DOMException("", "NotReadableError"))
+        : getUserMedia(constraints);
   });
   const track = await startCamera();
   await clickButton(page, "Switch camera");
-  await collectLatencies(page, 3);
+  await waitForError(page, "Another application may be using it");
   assert.equal(await track.evaluate(({ readyState }) => readyState), "ended");
+  await startCamera();
   await clickButton(page, "Stop camera");
 });
 
@@ -88,22 +115,18 @@ test("a disconnected camera is reported", async () => {
   await waitForError(page, "The camera was disconnected");
 });
 
-for (const [errorName, message] of [
-  ["NotFoundError", "No camera was found"],
-  ["NotReadableError", "Another application may be using it"],
-]) {
-  test(`${errorName} is reported`, async () => {
-    await page.evaluate((name) => {
-      navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("", name));
-    }, errorName);
-    await clickButton(page, "Start camera");
-    await waitForError(page, message);
+test("a missing camera is reported", async () => {
+  await page.evaluate(() => {
+    navigator.mediaDevices.getUserMedia = () =>
+      Promise.reject(new DOMException("", "NotFoundError"));
   });
-}
+  await clickButton(page, "Start camera");
+  await waitForError(page, "No camera was found");
+});
 
 test("without a secure context, the camera names the cause and photos work", async () => {
   const insecurePage = await openDemo(context, server.url.replace("127.0.0.1", INSECURE_HOST));
   await clickButton(insecurePage, "Start camera");
   await waitForError(insecurePage, "requires a secure context");
-  await openPhoto(insecurePage, "photo.jpg", await readFile(ASTRONAUT_PATH));
+  await openPhoto(insecurePage, "photo.jpg", await readFile(COFFEE_PATH));
 });

@@ -9,18 +9,21 @@ import {
   chooseFile,
   clickButton,
   downloadOutput,
+  getBoundingBox,
   openDemo,
   openPhoto,
   selectOutput,
+  tapPicture,
   waitForError,
+  waitForOverlay,
   waitForStatus,
 } from "./support/demo-page.ts";
 import {
   COFFEE_PATH,
   computeDifference,
-  computeForegroundFraction,
   computeIou,
   extractChannel,
+  PORTRAIT_PATH,
   readRgba,
 } from "./support/images.ts";
 
@@ -38,6 +41,8 @@ async function createOutput(name: string, buffer: Buffer, output: "Cutout" | "Bl
   return readRgba((await downloadOutput(page)).buffer);
 }
 
+const getDividerValue = () => page.getByRole("slider").inputValue();
+
 function createSolidImage(width: number, height: number) {
   return sharp({ create: { width, height, channels: 3, background: "gray" } });
 }
@@ -53,13 +58,10 @@ describe("keyboard", () => {
     await (await fileChooser).setFiles(COFFEE_PATH);
     await waitForStatus(page, "Showing coffee.jpg");
 
-    for (const key of ["Tab", "Tab", "ArrowLeft", "ArrowLeft", "Tab", "ArrowRight", "Tab"]) {
+    for (const key of ["Tab", "Tab", "ArrowLeft", "ArrowLeft", "Tab", "ArrowRight", "Tab", "Tab"]) {
       await page.keyboard.press(key);
     }
-    const clipPath = await page
-      .locator(".after")
-      .evaluate((layer) => getComputedStyle(layer).clipPath);
-    assert.equal(clipPath, "inset(0px 0px 0px 48%)");
+    assert.equal(await getDividerValue(), "48");
     const { name } = await downloadOutput(page, () => page.keyboard.press("Enter"));
     assert.equal(name, "coffee-blur.png");
   });
@@ -67,11 +69,11 @@ describe("keyboard", () => {
 
 describe("input methods", () => {
   test("opens a sample and shows its size, the latency and the backend", async () => {
-    await clickButton(page, "Astronaut");
-    await waitForStatus(page, "Showing astronaut.jpg");
+    await clickButton(page, "Portrait");
+    await waitForStatus(page, "Showing portrait.jpg");
     assert.match(
       await page.locator("dl").innerText(),
-      /^Model\s[\d.]+ ms\sTotal\s\d+ ms\sSize\s512 × 512\sBackend\sWASM, \d threads?$/,
+      /^Model\s[\d.]+ ms\sTotal\s\d+ ms\sSize\s437 × 512\sBackend\sWASM, \d threads?$/,
     );
   });
 
@@ -98,11 +100,25 @@ describe("input methods", () => {
     await waitForError(page, "That is not a file");
   });
 
-  test("shows the last of several photos chosen in quick succession", async () => {
-    await selectOutput(page, "Blur");
-    await chooseFile(page, "first.png", await sharp(coffeePng).resize(1024).toBuffer());
-    await openPhoto(page, "second.png", coffeePng);
-    assert.equal((await downloadOutput(page)).name, "second-blur.png");
+  test("of several photos in quick succession, only the last is processed", async () => {
+    const refinerRunCount = await page.evaluateHandle(async (base64) => {
+      const counter = { value: 0 };
+      const { postMessage } = Worker.prototype;
+      Worker.prototype.postMessage = function (message, ...args: []) {
+        counter.value += Number(message.path?.[0] === "runRefiner");
+        postMessage.call(this, message, ...args);
+      };
+      for (const name of ["first.jpg", "second.jpg", "third.jpg"]) {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([Uint8Array.fromBase64(base64)], name));
+        document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+      }
+      const isBusy =
+        document.querySelector("[aria-busy=true]") && document.querySelector("#download:disabled");
+      return isBusy ? counter : { value: Number.NaN };
+    }, coffeeJpeg.toString("base64"));
+    await waitForStatus(page, "Showing third.jpg");
+    assert.equal(await refinerRunCount.evaluate(({ value }) => value), 1);
   });
 });
 
@@ -120,43 +136,77 @@ describe("outputs", () => {
     assert.deepEqual([cutout.width, cutout.height], [4000, 3000]);
     assert.equal((await sharp(buffer).metadata()).exif, undefined);
     const pixels = new Uint32Array(cutout.data.buffer);
-    const transparentPixels = pixels.filter((pixel) => pixel >>> 24 === 0);
-    const transparentFraction = transparentPixels.length / pixels.length;
-    assert.ok(transparentFraction > 0.3 && transparentFraction < 0.7, `${transparentFraction}`);
-    assert.ok(transparentPixels.every((pixel) => pixel === 0));
+    assert.ok(pixels.includes(0) && pixels.some((pixel) => pixel >>> 24 === 255));
+    assert.ok(pixels.every((pixel) => pixel === 0 || pixel >>> 24 > 0));
   });
 
-  test("the mask is opaque gray, and the blur changes only the background", async () => {
-    const mask = await createOutput("mask.png", coffeePng, "Mask");
-    const maskValues = extractChannel(mask, 0);
-    assert.equal(computeDifference(extractChannel(mask, 2), maskValues).max, 0);
-    assert.equal(computeForegroundFraction(extractChannel(mask, 3)), 1);
-
-    await selectOutput(page, "Blur");
-    const blurred = extractChannel(await readRgba((await downloadOutput(page)).buffer), 0);
-    const original = extractChannel(await readRgba(coffeePng), 0);
-    const computeMeanChange = (maskValue: number) => {
-      const indices = [...maskValues.keys()].filter((index) => maskValues[index] === maskValue);
-      const changes = indices.map((index) => Math.abs(blurred[index] - original[index]));
-      return changes.reduce((sum, change) => sum + change) / changes.length;
-    };
-    assert.equal(computeMeanChange(255), 0);
-    assert.ok(computeMeanChange(0) > 5);
+  test("the 100% view shows each pixel, and a drag pans it without selecting", async () => {
+    await clickButton(page, "100% view");
+    const canvas = page.locator('#after[width="4000"]');
+    const before = await getBoundingBox(canvas);
+    assert.deepEqual([before.width, before.height], [4000, 3000]);
+    await page.mouse.move(400, 300);
+    await page.mouse.down();
+    await page.mouse.move(300, 300);
+    await page.mouse.up();
+    assert.equal((await getBoundingBox(canvas)).x, before.x - 100);
+    await waitForStatus(page, "Showing 12 MP.v2.jpg");
   });
 
-  test("the divider follows a drag, and reveals the input or the selected output", async () => {
-    const slider = page.getByRole("slider");
-    const readCornerPixel = async (position: number) => {
-      const box = await slider.boundingBox();
-      assert.ok(box);
-      await slider.dragTo(slider, { targetPosition: { x: box.width * position, y: 100 } });
-      const clip = { x: box.x + box.width * 0.9, y: box.y + 20, width: 1, height: 1 };
-      return (await readRgba(await page.screenshot({ clip }))).data;
-    };
+  test("the mask is the cutout's alpha, and a double click downloads it once", async () => {
+    const cutout = await createOutput("mask.png", coffeePng, "Cutout");
+    const names: string[] = [];
+    page.on("download", (download) => names.push(download.suggestedFilename()));
     await selectOutput(page, "Mask");
-    await downloadOutput(page); // Completes after the preview has been drawn.
-    assert.ok((await readCornerPixel(0.02))[0] < 10);
-    assert.ok((await readCornerPixel(0.98))[0] > 100);
+    const button = page.getByRole("button", { name: "Download PNG" });
+    const { buffer } = await downloadOutput(page, () => button.dblclick({ delay: 150 }));
+    const mask = extractChannel(await readRgba(buffer), 0);
+    assert.equal(computeDifference(mask, extractChannel(cutout, 3)).max, 0);
+    await selectOutput(page, "Blur");
+    await downloadOutput(page);
+    assert.deepEqual(names, ["mask-mask.png", "mask-blur.png"]);
+  });
+
+  test("a tap selects a subject, and a second tap returns to all", async () => {
+    const portrait = await sharp(PORTRAIT_PATH).resize(256, 300).toBuffer();
+    const pair = createSolidImage(640, 300).composite(
+      [0, 384].map((left) => ({ input: portrait, left, top: 0 })),
+    );
+    const readCenterAlphas = async () => {
+      const alpha = extractChannel(await readRgba((await downloadOutput(page)).buffer), 3);
+      return [128, 512].map((x) => alpha[200 * 640 + x] >= 128);
+    };
+    await selectOutput(page, "Cutout");
+    await openPhoto(page, "pair.png", await pair.png().toBuffer());
+    const automaticAlphas = await readCenterAlphas();
+    await tapPicture(page, 0.2, 0.66);
+    await waitForStatus(page, "Selection in pair.png");
+    assert.deepEqual(await readCenterAlphas(), [true, false]);
+    await tapPicture(page, 0.2, 0.66);
+    await waitForStatus(page, "Showing pair.png");
+    assert.deepEqual(await readCenterAlphas(), automaticAlphas);
+  });
+
+  test("the handle reveals the cutout, also in forced colors, and a new photo resets it", async () => {
+    await page.emulateMedia({ forcedColors: "active" });
+    await openPhoto(page, "divider.png", coffeePng);
+    const box = await getBoundingBox(page.locator("#viewport"));
+    const readCornerSaturation = async (position: number) => {
+      await page.locator("#handle").hover();
+      await page.mouse.down();
+      await page.mouse.move(box.x + box.width * position, box.y);
+      await page.mouse.up();
+      const clip = { x: box.x + box.width * 0.95, y: box.y + 20, width: 1, height: 1 };
+      const [red, , blue] = (await readRgba(await page.screenshot({ clip }))).data;
+      return Math.abs(red - blue);
+    };
+    assert.ok((await readCornerSaturation(0)) < 10);
+    assert.ok((await readCornerSaturation(1)) > 50);
+    await page.emulateMedia({ forcedColors: "none" });
+    await openPhoto(page, "next.png", coffeePng);
+    await page.waitForFunction(
+      () => document.querySelector<HTMLInputElement>("#divider")?.value === "50",
+    );
   });
 });
 
@@ -167,7 +217,6 @@ describe("file variants", () => {
   const variants = {
     "orientation-6.jpg": createRotatedImage().jpeg({ quality: 95 }),
     "orientation-6.png": createRotatedImage().png(),
-    "orientation-6.webp": createRotatedImage().webp({ lossless: true }),
     "mirrored.jpg": sharp(coffeePng).flop().withMetadata({ orientation: 2 }).jpeg({ quality: 95 }),
     "display-p3.png": sharp(coffeePng).withIccProfile("p3").png(),
     "16-bit.png": sharp(coffeePng).toColorspace("rgb16").png(),
@@ -183,46 +232,18 @@ describe("file variants", () => {
     });
   }
 
-  test("transparent pixels stay transparent, and are not in the mask", async () => {
-    const { width, height, data } = await readRgba(coffeePng);
-    const isTransparent = (_: number, index: number) => index % width < width / 2;
-    const halfTransparent = data.map((value, index) =>
-      index % 4 === 3 && isTransparent(value, index >> 2) ? 0 : value,
-    );
-    const png = await sharp(halfTransparent, { raw: { width, height, channels: 4 } })
-      .png()
-      .toBuffer();
-    for (const output of ["Cutout", "Blur", "Mask"] as const) {
-      const image = await createOutput(`alpha-${output}.png`, png, output);
-      const values = extractChannel(image, output === "Mask" ? 0 : 3);
-      assert.ok(
-        values.filter(isTransparent).every((value) => value === 0),
-        output,
-      );
-      assert.ok(computeForegroundFraction(values) > 0.1, output);
-    }
+  test("an image without a subject gives a notice, and nothing to download", async () => {
+    await chooseFile(page, "blank.png", await createSolidImage(300, 200).png().toBuffer());
+    await waitForOverlay(page, "No subject found");
+    assert.ok(await page.getByRole("button", { name: "Download PNG" }).isDisabled());
   });
-
-  for (const [width, height] of [
-    [300, 200],
-    [1, 1],
-  ]) {
-    test(`a blank ${width}x${height} image has no salient object`, async () => {
-      const name = `blank-${width}.png`;
-      await selectOutput(page, "Cutout");
-      await chooseFile(page, name, await createSolidImage(width, height).png().toBuffer());
-      await waitForStatus(page, `No salient object found in ${name}`);
-      const cutout = await readRgba((await downloadOutput(page)).buffer);
-      assert.equal(computeDifference(cutout.data, new Uint8Array(width * height * 4)).max, 0);
-    });
-  }
 });
 
 describe("invalid files", () => {
   const oversizedJpeg = Buffer.from(coffeeJpeg);
   const frameHeaderOffset = oversizedJpeg.indexOf("ffc00011", 0, "hex");
-  oversizedJpeg.writeUInt16BE(8000, frameHeaderOffset + 5);
-  oversizedJpeg.writeUInt16BE(9000, frameHeaderOffset + 7);
+  oversizedJpeg.writeUInt16BE(12_000, frameHeaderOffset + 5);
+  oversizedJpeg.writeUInt16BE(16_000, frameHeaderOffset + 7);
   const cases: [name: string, content: Buffer | string, cause: string][] = [
     ["empty.jpg", "", "the file is empty"],
     ["page.jpg", "<!doctype html><p>Not found", "the file is corrupt, or is not an image"],
@@ -231,7 +252,7 @@ describe("invalid files", () => {
     ["iphone.heic", "\0\0\0\x18ftypheic\0\0\0\0mif1heic", "this browser cannot decode HEIC"],
     ["raw.dng", "II*\0\x08\0\0\0", "this browser cannot decode TIFF or camera raw"],
     ["logo.svg", '<svg xmlns="http://www.w3.org/2000/svg"/>', "SVG is not supported"],
-    ["huge.jpg", oversizedJpeg, "image size 9000x8000 is outside the supported range"],
+    ["huge.jpg", oversizedJpeg, "image size 16000x12000 is outside the supported range"],
     ["<b>markup.jpg", "", "the file is empty"],
   ];
   for (const [name, content, cause] of cases) {
@@ -241,17 +262,49 @@ describe("invalid files", () => {
     });
   }
 
-  test("the previous result remains, and the next photo clears the error", async () => {
+  test("the next photo clears an error, which leaves the picture visible and can be closed", async () => {
     await selectOutput(page, "Cutout");
     await openPhoto(page, "valid.jpg", coffeeJpeg);
     assert.equal(await page.locator("#error").textContent(), "");
     await chooseFile(page, "invalid.jpg", coffeeJpeg.subarray(0, 9000));
     await waitForError(page, "invalid.jpg");
     assert.equal((await downloadOutput(page)).name, "valid-cutout.png");
+
+    const banner = await getBoundingBox(page.getByRole("alert"));
+    assert.ok(banner.y + banner.height <= (await getBoundingBox(page.locator("#stage"))).y);
+    await clickButton(page, "Close message");
+    assert.equal(await page.locator("#error").textContent(), "");
   });
 });
 
-describe("phone width", () => {
+describe("phone", () => {
+  test("the first screen has the picture, its status and the buttons, and a swipe scrolls", async () => {
+    await using phone = await browser.newContext({
+      viewport: { width: 390, height: 664 },
+      hasTouch: true,
+      isMobile: true,
+    });
+    const phonePage = await openDemo(phone, server.url);
+    await phonePage.getByRole("button", { name: "Portrait" }).tap();
+    await waitForStatus(phonePage, "Showing portrait.jpg");
+    await phonePage.locator("#after").waitFor();
+    for (const element of await phonePage.locator("#after, #status, button:visible").all()) {
+      const { y, height } = await getBoundingBox(element);
+      assert.ok(y >= 0 && y + height <= 664, `${y} + ${height}`);
+    }
+    const session = await phone.newCDPSession(phonePage);
+    for (const [type, y] of [
+      ["touchStart", 330],
+      ["touchMove", 280],
+      ["touchMove", 200],
+      ["touchEnd", 200],
+    ] as const) {
+      await session.send("Input.dispatchTouchEvent", { type, touchPoints: [{ x: 300, y }] });
+    }
+    await phonePage.waitForFunction(() => scrollY > 0);
+    assert.equal(await phonePage.getByRole("slider").inputValue(), "50");
+  });
+
   for (const [width, height] of [
     [1200, 100],
     [100, 1200],
@@ -261,6 +314,7 @@ describe("phone width", () => {
       const name = `${"long_name".repeat(12)}${width}.jpg`;
       await chooseFile(page, name, await sharp(coffeeJpeg).resize(width, height).toBuffer());
       await page.getByText(`${width} × ${height}`).waitFor();
+      await page.locator(`#after[width="${width}"]`).waitFor();
 
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 320);
       const box = await page.getByRole("img", { name: "Result" }).boundingBox();

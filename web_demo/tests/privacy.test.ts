@@ -7,17 +7,17 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import path from "node:path";
 import { after, test } from "node:test";
-import { startServer } from "./support/browser.ts";
+import { REPOSITORY_DIRECTORY } from "../scripts/paths.ts";
+import { serveDirectory, startServer } from "./support/browser.ts";
 import {
   clickButton,
-  collectLatencies,
   downloadOutput,
   openDemo,
   openPhoto,
+  waitForStatus,
 } from "./support/demo-page.ts";
 import { launchBrowserWithCamera } from "./support/fake-camera.ts";
 import { COFFEE_PATH } from "./support/images.ts";
-import { REPOSITORY_DIRECTORY } from "./support/paths.ts";
 
 const server = await startServer();
 const browser = await launchBrowserWithCamera();
@@ -55,7 +55,7 @@ test("loading requests only the built files, and processing requests nothing", a
   const allowedRequests = ["", ...builtPaths].map((filePath) => `GET ${server.url}${filePath}`);
   assert.deepEqual(new Set(requests).difference(new Set(allowedRequests)), new Set());
   assert.ok(
-    requests.some((request) => request.endsWith(".onnx")),
+    requests.some((request) => request.endsWith(".tflite")),
     "the worker is not monitored",
   );
 
@@ -63,7 +63,7 @@ test("loading requests only the built files, and processing requests nothing", a
   await openPhoto(page, "private.jpg", await readFile(COFFEE_PATH));
   await downloadOutput(page);
   await clickButton(page, "Start camera");
-  await collectLatencies(page, 2);
+  await waitForStatus(page, "Showing camera");
   await clickButton(page, "Stop camera");
   assert.deepEqual(requests, []);
 });
@@ -80,14 +80,9 @@ test("the policy blocks requests to another origin from the page and from the wo
   await controlPage.close();
 });
 
-test("the page works in a subdirectory of a host without headers, and keeps its policy", async (t) => {
-  const plainServer = await startServer({
-    configFile: false,
-    base: "/demo/",
-    build: { outDir: "../build/web" },
-  });
-  t.after(() => plainServer.close());
-  const plainPage = await openDemo(context, plainServer.url);
+test("the page works in a subdirectory of a host without headers, and keeps its policy", async () => {
+  await using plainServer = await serveDirectory("../build/web", "/demo/");
+  await using plainPage = await openDemo(context, plainServer.url);
   await openPhoto(plainPage, "coffee.jpg", await readFile(COFFEE_PATH));
   assert.equal(await plainPage.evaluate(canUpload, `${otherUrl}plain`), false);
   assert.ok(!receivedPaths.includes("/plain"));

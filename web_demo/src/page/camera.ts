@@ -1,6 +1,6 @@
 /** Camera access, with a message for each way in which it can fail. */
 
-export type FacingMode = "user" | "environment";
+import type { FacingMode } from "./state.ts";
 
 const MESSAGES_BY_ERROR_NAME: Record<string, string> = {
   NotAllowedError:
@@ -45,6 +45,17 @@ export function waitForFrame(video: HTMLVideoElement, signal: AbortSignal): Prom
     signal.addEventListener("abort", finishWaiting);
     video.requestVideoFrameCallback(finishWaiting);
   });
+}
+
+/** Mirrors the pixels themselves, so that the preview, a tap and the download agree. */
+export function captureFrame(video: HTMLVideoElement, isMirrored: boolean): OffscreenCanvas {
+  const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
+  const context = canvas.getContext("2d", { willReadFrequently: true });
+  if (isMirrored) {
+    context?.setTransform(-1, 0, 0, 1, canvas.width, 0);
+  }
+  context?.drawImage(video, 0, 0);
+  return canvas;
 }
 
 async function requestCameraStream(facingMode: FacingMode): Promise<MediaStream> {

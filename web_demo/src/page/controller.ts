@@ -1,145 +1,157 @@
-/** The page's actions: open a photo, run the camera, change the output and download it. */
+/** The page's actions. Each request aborts the one before it, so the latest one wins. */
 
-import { transfer } from "comlink";
-import type { Preview } from "../worker/pipeline.ts";
-import { countCameras, type FacingMode, openCamera, waitForFrame } from "./camera.ts";
+import type { Point, Segmenter } from "lfsal";
+import { captureFrame, countCameras, openCamera, waitForFrame } from "./camera.ts";
 import { elements } from "./elements.ts";
 import { validatePhoto } from "./photo-validation.ts";
-import * as view from "./view.ts";
-import type { WorkerClient } from "./worker-client.ts";
+import { drawOutput, type FacingMode, INITIAL_STATE, type State } from "./state.ts";
+import { renderState, saveFile, waitForPaint } from "./view.ts";
 
-/** The origin of the worker's current result. */
-interface Source {
-  name: string;
-  isMirrored: boolean;
-}
+/** Changes the state for a request, or throws if that request has been aborted. */
+type UpdateState = (changes: Partial<State>) => void;
 
-/** Its methods reject with an error whose message is meant for the user. */
 export class Controller {
-  readonly #worker: WorkerClient;
-  #source: Source = { name: "", isMirrored: false };
-  #sourceStatus = "";
+  readonly #segmenter: Promise<Segmenter>;
+  #state = INITIAL_STATE;
+  #request = new AbortController();
+  /** The camera that last delivered a frame. */
   #facingMode: FacingMode = "user";
-  /** Stops the camera. Defined while the camera is starting or running. */
-  #cameraAbortController: AbortController | undefined;
 
-  constructor(worker: WorkerClient) {
-    this.#worker = worker;
+  constructor(segmenter: Promise<Segmenter>) {
+    this.#segmenter = segmenter;
   }
 
-  /** Segments `file`. If that fails, the previous result remains. */
-  async openPhoto(file: File): Promise<void> {
-    this.#stopCamera();
-    await this.#worker.runTask(async (pipeline) => {
-      const startTime = performance.now();
-      view.clearError();
-      view.showStatus(`Processing ${file.name}…`);
+  updateState(changes: Partial<State>): void {
+    this.#state = { ...this.#state, ...changes };
+    renderState(this.#state);
+  }
+
+  /** Segments a photo. If that fails, the previous picture remains. */
+  openPhoto(name: string, readFile: (signal: AbortSignal) => Blob | Promise<Blob>): void {
+    this.#startRequest(`Processing ${name}…`, async (signal, updateState) => {
       try {
+        const file = await readFile(signal);
         await validatePhoto(file);
-        const preview = await pipeline.processPhoto(file, view.getOutputKind());
-        this.#showResult(preview, { name: file.name, isMirrored: false }, startTime);
+        const segmenter = await this.#segmenter;
+        signal.throwIfAborted();
+        const startTime = performance.now();
+        const result = await segmenter.segment(file, { signal });
+        const totalMs = performance.now() - startTime;
+        const source = { name, isCamera: false };
+        updateState({
+          picture: { source, baseResult: result, result, isSelected: false, totalMs },
+          isZoomed: false,
+        });
       } catch (cause) {
-        view.showStatus(this.#sourceStatus);
-        throw new Error(`Cannot open ${file.name}: ${(cause as Error).message}.`, { cause });
+        throw new Error(`Cannot open ${name}: ${(cause as Error).message}.`, { cause });
       }
     });
   }
 
-  /** Stops the camera, or starts it and resolves when it has stopped. */
-  async toggleCamera(): Promise<void> {
-    if (this.#cameraAbortController) {
-      this.#stopCamera();
+  /** Selects the subject at `point`, or returns to all subjects if one is selected. */
+  toggleSelection(point: Point): void {
+    const { picture, camera, activity } = this.#state;
+    if (!picture || activity) {
+      return;
+    }
+    if (camera) {
+      this.updateState({ camera: { ...camera, point: camera.point ? null : point } });
+      return;
+    }
+    this.#startRequest("Selecting…", async (signal, updateState) => {
+      const segmenter = await this.#segmenter;
+      const baseResult =
+        picture.baseResult ?? (await segmenter.segment(picture.result.image, { signal }));
+      const isSelected = !picture.isSelected;
+      const result = isSelected ? await baseResult.select({ point }, { signal }) : baseResult;
+      updateState({ picture: { ...picture, baseResult, result, isSelected } });
+    });
+  }
+
+  toggleCamera(): void {
+    if (this.#state.camera) {
+      this.#request.abort();
+      this.updateState({ camera: null, activity: null });
     } else {
-      await this.#runCamera();
+      this.#startCamera(this.#facingMode);
     }
   }
 
-  /** Restarts with the opposite camera, and resolves when it has stopped. */
-  async switchCamera(): Promise<void> {
-    this.#cameraAbortController?.abort();
-    this.#facingMode = this.#facingMode === "user" ? "environment" : "user";
-    await this.#runCamera();
+  switchCamera(): void {
+    this.#startCamera(this.#state.camera?.facingMode === "user" ? "environment" : "user");
   }
 
-  /** Renders the current result as the selected output, without running the model again. */
-  async changeOutput(): Promise<void> {
-    await this.#worker.runTask(async (pipeline) => {
-      if (this.#source.name) {
-        const preview = await pipeline.renderPreview(view.getOutputKind());
-        view.showPreview(preview, this.#source.isMirrored);
-      }
-    });
+  toggleZoom(): void {
+    this.updateState({ isZoomed: !this.#state.isZoomed });
   }
 
+  /** Saves the current output at the input's resolution. A later request does not cancel it. */
   async downloadOutput(): Promise<void> {
-    const outputKind = view.getOutputKind();
-    await this.#worker.runTask(async (pipeline) => {
-      view.showStatus("Encoding the PNG file…");
-      try {
-        const stem = this.#source.name.replace(/\.\w+$/, "");
-        view.saveFile(await pipeline.encodeOutput(outputKind), `${stem}-${outputKind}.png`);
-      } finally {
-        view.showStatus(this.#sourceStatus);
-      }
-    });
-  }
-
-  async #runCamera(): Promise<void> {
-    this.#cameraAbortController = new AbortController();
-    const { signal } = this.#cameraAbortController;
-    view.clearError();
-    view.showCameraState(true, !elements.switchCameraButton.hidden);
-    try {
-      await this.#processCameraFrames(signal);
-    } catch (error) {
-      if (!signal.aborted) {
-        this.#stopCamera();
-        throw error;
-      }
+    const { picture, outputKind, isEncoding } = this.#state;
+    if (!picture || isEncoding) {
+      return;
     }
+    this.updateState({ isEncoding: true });
+    try {
+      await waitForPaint();
+      const canvas = new OffscreenCanvas(picture.result.image.width, picture.result.image.height);
+      drawOutput(picture.result, outputKind, canvas);
+      const stem = picture.source.name.replace(/\.\w+$/, "");
+      saveFile(await canvas.convertToBlob(), `${stem}-${outputKind}.png`);
+    } catch (error) {
+      this.updateState({ error: `Cannot save the PNG file: ${(error as Error).message}` });
+    }
+    this.updateState({ isEncoding: false });
   }
 
   /** Processes one frame at a time, which drops the frames that arrive in the meantime. */
-  async #processCameraFrames(signal: AbortSignal): Promise<void> {
-    const track = await openCamera(elements.video, this.#facingMode, signal);
-    track.addEventListener("ended", () => {
-      this.#stopCamera();
-      view.showError("The camera was disconnected, or its permission was revoked.");
-    });
-    const cameraCount = await countCameras();
-    signal.throwIfAborted();
-    view.showCameraState(true, cameraCount > 1);
-    const source = { name: "camera", isMirrored: track.getSettings().facingMode !== "environment" };
-
-    await this.#worker.runTask((pipeline) => pipeline.resetStream());
-    while (!signal.aborted) {
-      const nextFrame = waitForFrame(elements.video, signal);
-      await this.#worker.runTask(async (pipeline) => {
-        const startTime = performance.now();
-        const frame = await createImageBitmap(elements.video);
-        const preview = await pipeline.processFrame(transfer(frame, [frame]), view.getOutputKind());
-        this.#showResult(preview, source, startTime);
+  #startCamera(facingMode: FacingMode): void {
+    this.#startRequest("Starting the camera…", async (signal, updateState) => {
+      updateState({ camera: { facingMode, canSwitch: false, point: null }, isZoomed: false });
+      const track = await openCamera(elements.video, facingMode, signal);
+      track.addEventListener("ended", () => {
+        this.toggleCamera();
+        this.updateState({ error: "The camera was disconnected, or its permission was revoked." });
       });
-      await nextFrame;
-    }
+      updateState({ camera: { facingMode, canSwitch: (await countCameras()) > 1, point: null } });
+      this.#facingMode = facingMode;
+
+      const segmenter = await this.#segmenter;
+      const source = { name: "camera", isCamera: true };
+      const isMirrored = track.getSettings().facingMode !== "environment";
+      while (!signal.aborted) {
+        const point = this.#state.camera?.point;
+        const stream = segmenter.createStream(point ? { point } : undefined);
+        while (!signal.aborted && this.#state.camera?.point === point) {
+          const nextFrame = waitForFrame(elements.video, signal);
+          const startTime = performance.now();
+          const result = await stream.segment(captureFrame(elements.video, isMirrored), { signal });
+          const totalMs = performance.now() - startTime;
+          const picture = { source, baseResult: null, result, isSelected: !!point, totalMs };
+          updateState({ picture, activity: null });
+          await nextFrame;
+        }
+      }
+    });
   }
 
-  #stopCamera(): void {
-    this.#cameraAbortController?.abort();
-    this.#cameraAbortController = undefined;
-    view.showCameraState(false);
-  }
-
-  #showResult(preview: Preview, source: Source, startTime: number): void {
-    this.#source = source;
-    this.#sourceStatus = preview.hasForeground
-      ? `Showing ${source.name}`
-      : `No salient object found in ${source.name}`;
-    view.showPreview(preview, source.isMirrored);
-    view.showLatency(preview.modelMs, performance.now() - startTime);
-    view.showStatus(this.#sourceStatus);
-    // Read by the benchmark, and visible in the browser's performance panel.
-    performance.measure("segmentation", { start: startTime, detail: { modelMs: preview.modelMs } });
-    performance.clearMeasures();
+  #startRequest(
+    activity: string,
+    runRequest: (signal: AbortSignal, updateState: UpdateState) => Promise<void>,
+  ): void {
+    this.#request.abort();
+    const request = new AbortController();
+    this.#request = request;
+    const finishRequest = (error?: Error) => {
+      if (!request.signal.aborted) {
+        request.abort(); // Releases the camera.
+        this.updateState({ activity: null, camera: null, error: error?.message ?? null });
+      }
+    };
+    this.updateState({ activity, camera: null, error: null });
+    runRequest(request.signal, (changes) => {
+      request.signal.throwIfAborted();
+      this.updateState(changes);
+    }).then(() => finishRequest(), finishRequest);
   }
 }

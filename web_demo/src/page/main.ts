@@ -1,42 +1,35 @@
-/** The page's entry point: starts the worker and connects the controls to their actions. */
+/** The page's entry point: loads the model and connects the controls to their actions. */
 
-import type { Backend, SegmenterOptions } from "../segmenter/index.ts";
+import type { Backend } from "lfsal";
+import { listenForGestures } from "./comparison.ts";
 import { Controller } from "./controller.ts";
 import { elements } from "./elements.ts";
+import { ModelLoader } from "./model-loader.ts";
 import { listenForPhotos } from "./photo-sources.ts";
-import * as view from "./view.ts";
-import { WorkerClient } from "./worker-client.ts";
+import type { OutputKind } from "./state.ts";
 
-/** Reads the query parameters `backend` and `threads`, which the segmenter validates. */
-function parseOptions(query: URLSearchParams): SegmenterOptions {
-  return {
-    ...(query.has("backend") && { backend: query.get("backend") as Backend }),
-    ...(query.has("threads") && { threadCount: Number(query.get("threads")) }),
-  };
-}
+// The segmenter validates the query parameters `backend` and `threads`.
+const query = new URLSearchParams(location.search);
+const options = {
+  backend: (query.get("backend") ?? undefined) as Backend | undefined,
+  threadCount: query.has("threads") ? Number(query.get("threads")) : undefined,
+};
+const modelLoader = new ModelLoader(options, (model) => controller.updateState({ model }));
+const controller: Controller = new Controller(modelLoader.segmenter);
+void modelLoader.loadSegmenter();
 
-function addAction(target: HTMLElement, eventType: string, action: () => Promise<void>): void {
-  target.addEventListener(eventType, () => action().catch(view.showError));
-}
-
-const worker = new WorkerClient(parseOptions(new URLSearchParams(location.search)));
-worker.backendInfo.then(
-  (backendInfo) => {
-    view.showBackend(backendInfo);
-    view.showStatus("Ready");
-  },
-  (error) => {
-    view.showError(error);
-    view.showStatus("Reload the page to try again.");
-  },
+listenForPhotos(controller);
+listenForGestures((point) => controller.toggleSelection(point));
+elements.retryButton.addEventListener("click", () => modelLoader.loadSegmenter());
+elements.toggleCameraButton.addEventListener("click", () => controller.toggleCamera());
+elements.switchCameraButton.addEventListener("click", () => controller.switchCamera());
+elements.zoomButton.addEventListener("click", () => controller.toggleZoom());
+elements.closeErrorButton.addEventListener("click", () => controller.updateState({ error: null }));
+elements.outputKinds.addEventListener("change", ({ target }) =>
+  controller.updateState({ outputKind: (target as HTMLInputElement).value as OutputKind }),
 );
-
-const controller = new Controller(worker);
-listenForPhotos((file) => controller.openPhoto(file).catch(view.showError), view.showError);
-addAction(elements.toggleCameraButton, "click", () => controller.toggleCamera());
-addAction(elements.switchCameraButton, "click", () => controller.switchCamera());
-addAction(elements.outputKinds, "change", () => controller.changeOutput());
-addAction(elements.downloadButton, "click", () => controller.downloadOutput());
-elements.divider.addEventListener("input", view.updateDividerPosition);
-elements.divider.addEventListener("pointermove", view.moveDividerToPointer);
-view.updateDividerPosition();
+elements.downloadButton.addEventListener("click", ({ detail: clickCount }) => {
+  if (clickCount <= 1) {
+    void controller.downloadOutput();
+  }
+});

@@ -1,20 +1,18 @@
 /** The ways to provide a photo: the file picker, drag and drop, the clipboard and the samples. */
 
+import type { Controller } from "./controller.ts";
 import { elements } from "./elements.ts";
 
-/** Calls `onPhoto` with each file that the user provides, or `onError` if there is none. */
-export function listenForPhotos(
-  onPhoto: (file: File) => void,
-  onError: (error: unknown) => void,
-): void {
+export function listenForPhotos(controller: Controller): void {
   const { choosePhotoButton, fileInput, samples } = elements;
   const acceptTransfer = (dataTransfer: DataTransfer | null) => {
     const files = [...(dataTransfer?.files ?? [])];
     const file = files.find(({ type }) => type.startsWith("image/")) ?? files.at(0);
     if (file) {
-      onPhoto(file);
+      controller.openPhoto(file.name, () => file);
     } else {
-      onError(new Error("That is not a file. Drop or paste the image itself, not a link to it."));
+      const error = "That is not a file. Drop or paste the image itself, not a link to it.";
+      controller.updateState({ error });
     }
   };
 
@@ -23,7 +21,7 @@ export function listenForPhotos(
     const file = fileInput.files?.item(0);
     fileInput.value = ""; // Choosing the same file again must fire another `change` event.
     if (file) {
-      onPhoto(file);
+      controller.openPhoto(file.name, () => file);
     }
   });
 
@@ -40,12 +38,20 @@ export function listenForPhotos(
   });
 
   for (const button of samples.querySelectorAll("button")) {
-    button.addEventListener("click", () => fetchSample(button).then(onPhoto, onError));
+    const [{ src }] = button.getElementsByTagName("img");
+    button.addEventListener("click", () =>
+      controller.openPhoto(button.value, (signal) => fetchSample(src, signal)),
+    );
   }
 }
 
-async function fetchSample(button: HTMLButtonElement): Promise<File> {
-  const [image] = button.getElementsByTagName("img");
-  const response = await fetch(image.src);
-  return new File([await response.blob()], button.value);
+async function fetchSample(url: string, signal: AbortSignal): Promise<Blob> {
+  const throwNetworkError = (cause: unknown): never => {
+    throw new Error("the connection failed", { cause });
+  };
+  const response = await fetch(url, { signal }).catch(throwNetworkError);
+  if (!response.ok) {
+    throw new Error(`the server returned HTTP status ${response.status}`);
+  }
+  return response.blob().catch(throwNetworkError);
 }

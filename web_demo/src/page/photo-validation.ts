@@ -1,12 +1,12 @@
 /** Checks that reject a file before its pixels are decoded. */
 
-import { validateImageSize } from "../segmenter/image.ts";
+import { validateImageSize } from "lfsal";
 
 const HEIF_SIGNATURE = /^.{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)/s;
 const TIFF_SIGNATURES = ["II*\0", "MM\0*"];
 
 /** Throws an error that names the cause if `file` is not an image of a supported size. */
-export async function validatePhoto(file: File): Promise<void> {
+export async function validatePhoto(file: Blob): Promise<void> {
   const header = await readHeader(file);
   if (header === "") {
     throw new Error("the file is empty");
@@ -28,7 +28,7 @@ export async function validatePhoto(file: File): Promise<void> {
   validateImageSize(image.naturalWidth, image.naturalHeight);
 }
 
-async function readHeader(file: File): Promise<string> {
+async function readHeader(file: Blob): Promise<string> {
   try {
     return String.fromCharCode(...new Uint8Array(await file.slice(0, 12).arrayBuffer()));
   } catch (cause) {

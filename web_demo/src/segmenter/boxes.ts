@@ -1,5 +1,10 @@
 /** Operations on pixel boxes. */
 
+export interface Point {
+  readonly x: number;
+  readonly y: number;
+}
+
 export interface Size {
   readonly width: number;
   readonly height: number;
@@ -21,8 +26,20 @@ export function getBoxSize({ left, top, right, bottom }: Box): Size {
   return { width: right - left, height: bottom - top };
 }
 
-export function computeArea({ width, height }: Size): number {
-  return width * height;
+export function computeArea({ left, top, right, bottom }: Box): number {
+  return (right - left) * (bottom - top);
+}
+
+export function getLongerSide({ left, top, right, bottom }: Box): number {
+  return Math.max(right - left, bottom - top);
+}
+
+export function boxesEqual(a: Box, b: Box): boolean {
+  return a.left === b.left && a.top === b.top && a.right === b.right && a.bottom === b.bottom;
+}
+
+export function boxesOverlap(a: Box, b: Box): boolean {
+  return a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
 }
 
 /** Returns the smallest box that contains all of `boxes`, of which there is at least one. */
@@ -35,24 +52,9 @@ export function computeUnion(boxes: Box[]): Box {
   }));
 }
 
-export function boxesOverlap(a: Box, b: Box): boolean {
-  return a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-}
-
-/** Returns `box` in the coordinates of a resized image, rounded outwards. */
-export function scaleBox(box: Box, source: Size, target: Size): Box {
-  return {
-    left: Math.floor((box.left * target.width) / source.width),
-    top: Math.floor((box.top * target.height) / source.height),
-    right: Math.ceil((box.right * target.width) / source.width),
-    bottom: Math.ceil((box.bottom * target.height) / source.height),
-  };
-}
-
 /** Returns `box` extended on each side by `margin` times its longer side. */
 export function padBox(box: Box, margin: number): Box {
-  const { width, height } = getBoxSize(box);
-  const padding = Math.round(margin * Math.max(width, height));
+  const padding = Math.round(margin * getLongerSide(box));
   return {
     left: box.left - padding,
     top: box.top - padding,
@@ -68,4 +70,8 @@ export function clipBox(box: Box, imageSize: Size): Box {
     right: Math.min(box.right, imageSize.width),
     bottom: Math.min(box.bottom, imageSize.height),
   };
+}
+
+export function clamp(value: number, min: number, max: number): number {
+  return Math.min(Math.max(value, min), max);
 }

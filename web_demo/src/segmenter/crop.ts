@@ -1,8 +1,7 @@
 /** Selection of a crop with a given aspect ratio around the foreground. */
 
-import { type Box, clipBox, createBox, getBoxSize, padBox, type Size } from "./boxes.ts";
-import { createRgbaImage, type RgbaImage } from "./image.ts";
-import { clamp, getSideLength } from "./math.ts";
+import { type Box, clamp, clipBox, createBox, getBoxSize, padBox, type Size } from "./boxes.ts";
+import { computeProbability, getMapSize, type Region, resampleRegion } from "./region.ts";
 
 /** The largest accepted ratio of the longer side to the shorter side. */
 const MAX_ASPECT = 20;
@@ -24,7 +23,7 @@ export interface CropOptions {
 /** Selects a crop inside the image. Without a `subjectBox`, it is the largest centered crop. */
 export function selectCrop(
   subjectBox: Box | null,
-  probabilities: Float32Array,
+  region: Region,
   imageSize: Size,
   { aspect, margin = 0 }: CropOptions,
 ): Box {
@@ -45,7 +44,7 @@ export function selectCrop(
   const height = Math.min(frameSize.height, maxSize.height);
   let { left, top } = centerBox(frame, { width, height });
   if (subjectBox && getBoxSize(subjectBox).width > width) {
-    left = findDensestColumns(probabilities, width, imageSize.width);
+    left = findDensestColumns(resampleRegion(region, createBox(imageSize)), width);
   }
   if (subjectBox && getBoxSize(subjectBox).height > height) {
     top = subjectBox.top - Math.floor(Math.min(margin, 0.1) * height);
@@ -55,16 +54,6 @@ export function selectCrop(
     clamp(left, 0, imageSize.width - width),
     clamp(top, 0, imageSize.height - height),
   );
-}
-
-export function cropImage(image: RgbaImage, box: Box): RgbaImage {
-  const { width, height } = getBoxSize(box);
-  const output = createRgbaImage(width, height);
-  for (let y = 0; y < height; y++) {
-    const start = ((box.top + y) * image.width + box.left) * 4;
-    output.data.set(image.data.subarray(start, start + width * 4), y * width * 4);
-  }
-  return output;
 }
 
 /** Grows (`Math.max`) or shrinks (`Math.min`) one side of a size to reach `aspect`. */
@@ -83,15 +72,12 @@ function centerBox(box: Box, size: Size): Box {
 }
 
 /** Returns the left edge of the `width` image columns that have the most foreground. */
-function findDensestColumns(
-  probabilities: Float32Array,
-  width: number,
-  imageWidth: number,
-): number {
-  const size = getSideLength(probabilities);
+function findDensestColumns(imageRegion: Region, width: number): number {
+  const size = getMapSize(imageRegion);
+  const imageWidth = imageRegion.box.right;
   const columnSums = new Float64Array(size);
-  for (const [index, probability] of probabilities.entries()) {
-    columnSums[index % size] += probability;
+  for (const [index, logit] of imageRegion.logits.entries()) {
+    columnSums[index % size] += computeProbability(logit);
   }
   // The window is tapered, so that it is centered on a subject rather than split between two.
   const windowLength = roundLength((width * size) / imageWidth);

@@ -1,12 +1,20 @@
-/**
- * Salient object segmentation in the browser: a port of the `lfsal` Python runtime.
- *
- * This directory depends only on `onnxruntime-web`, and can be copied into another project.
- */
+/** Subject cutouts in the browser: the entry point of the `lfsal` npm package. */
 
-export type { Box } from "./boxes.ts";
+export type { AbortOptions } from "./abort.ts";
+export type { Box, Point } from "./boxes.ts";
 export type { CropOptions } from "./crop.ts";
-export { encodePng, type ImageSource, MAX_PIXELS, type RgbaImage, toImageData } from "./image.ts";
-export type { Backend, BackendInfo, Model, SegmenterOptions } from "./model.ts";
+export type { DownloadProgress } from "./download.ts";
+export {
+  type Canvas,
+  encodePng,
+  type ImageSource,
+  MAX_PIXELS,
+  type RgbaImage,
+  toImageData,
+  validateImageSize,
+} from "./image.ts";
+export type { Backend, BackendInfo, Models, SegmenterOptions } from "./models.ts";
 export type { Segmentation } from "./segmentation.ts";
-export { type SegmentationStream, Segmenter } from "./segmenter.ts";
+export { Segmenter } from "./segmenter.ts";
+export type { Selection, StreamSelection, Subject } from "./selection.ts";
+export type { SegmentationStream } from "./stream.ts";

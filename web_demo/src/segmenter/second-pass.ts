@@ -2,106 +2,113 @@
 
 import {
   type Box,
+  boxesEqual,
   boxesOverlap,
   clipBox,
   computeArea,
   computeUnion,
-  getBoxSize,
+  createBox,
+  getLongerSide,
   padBox,
   type Size,
-  scaleBox,
 } from "./boxes.ts";
-import { findComponents } from "./components.ts";
-import { createLinearFilter, Resampler } from "./filters.ts";
-import type { RgbaImage } from "./image.ts";
-import { computeLogit, getSideLength } from "./math.ts";
-import { type Region, TRANSPARENT_LOGIT } from "./matte.ts";
-import type { Model } from "./model.ts";
-import { resizeToSquare } from "./resize.ts";
+import type { ImagePredictor } from "./image-predictor.ts";
+import {
+  FOREGROUND_THRESHOLD,
+  findComponents,
+  getMapSize,
+  keepOverlapping,
+  type Region,
+  resampleRegion,
+} from "./region.ts";
 
 /** The context around a subject, as a fraction of its box's longer side. */
-const BOX_MARGIN = 0.1;
+export const BOX_MARGIN = 0.1;
 /** More boxes than this are replaced by their union, which bounds the number of inferences. */
 const MAX_BOX_COUNT = 4;
-/** There is no second pass if the boxes cover more than this fraction of the image. */
+/** Boxes that cover more than this fraction of the image are replaced by the whole image. */
 const MAX_AREA_FRACTION = 0.8;
 /** The weight of the second pass's logits. The first pass's logits have the remainder. */
 const SECOND_PASS_WEIGHT = 0.7;
 /** A second pass that confirms less than this fraction of the first's foreground is discarded. */
 const MIN_RECALL = 0.5;
-/** The width, as a fraction of a box's side, over which logits fade to background at its border. */
-const FADE_FRACTION = 0.04;
+/** Foreground within this many map pixels of a side of its box may continue beyond that side. */
+const BORDER_WIDTH = 4;
+/** The distance by which such a side moves, as a fraction of the box's longer side. */
+const BOX_GROWTH = 0.3;
 
-/** Returns at most `MAX_BOX_COUNT` disjoint boxes in image pixels, which contain every subject. */
-export function selectBoxes(probabilities: Float32Array, imageSize: Size): Box[] {
-  const size = getSideLength(probabilities);
-  const boxes: Box[] = [];
-  for (const component of findComponents(probabilities)) {
-    const subjectBox = scaleBox(component.box, { width: size, height: size }, imageSize);
-    let box = clipBox(padBox(subjectBox, BOX_MARGIN), imageSize);
-    const findOverlap = () => boxes.findIndex((other) => boxesOverlap(box, other));
-    for (let index = findOverlap(); index >= 0; index = findOverlap()) {
-      box = computeUnion([box, ...boxes.splice(index, 1)]);
-    }
-    boxes.push(box);
-  }
-  return boxes.length <= MAX_BOX_COUNT ? boxes : [computeUnion(boxes)];
-}
-
-/**
- * Runs the model on each of `boxes` of the opaque `image`, and blends the logits with those of
- * `firstPass`. Returns `firstPass` alone if the boxes cover most of the image.
- */
-export async function refineRegions(
-  model: Model,
-  image: RgbaImage,
-  firstPass: Region,
-  boxes: Box[],
-): Promise<Region[]> {
-  const boxArea = boxes.reduce((sum, box) => sum + computeArea(getBoxSize(box)), 0);
-  if (boxArea > MAX_AREA_FRACTION * computeArea(image)) {
-    return [firstPass];
-  }
-  return Promise.all(boxes.map((box) => predictRegion(model, image, firstPass.logits, box)));
-}
-
-async function predictRegion(
-  model: Model,
-  image: RgbaImage,
-  imageLogits: Float32Array,
-  box: Box,
-): Promise<Region> {
-  const size = model.inputSize;
-  const scaleX = size / image.width;
-  const scaleY = size / image.height;
-  const firstLogits = new Resampler(
-    imageLogits,
-    createLinearFilter(size, size, [box.left * scaleX, box.right * scaleX]),
-    createLinearFilter(size, size, [box.top * scaleY, box.bottom * scaleY]),
-  ).toArray();
-  const pixels = resizeToSquare(image, size, box);
-  const secondLogits = (await model.run(pixels)).probabilities.map(computeLogit);
-
-  // Without its context, a subject can look like background to the model.
-  const subjectLogits = secondLogits.filter((_, index) => firstLogits[index] > 0);
-  const recalledCount = subjectLogits.filter((logit) => logit > 0).length;
-  const weight = recalledCount >= MIN_RECALL * subjectLogits.length ? SECOND_PASS_WEIGHT : 0;
-
-  const columnFade = computeFade(size, box.left > 0, box.right < image.width);
-  const rowFade = computeFade(size, box.top > 0, box.bottom < image.height);
-  const logits = firstLogits.map((firstLogit, index) => {
-    const logit = firstLogit + weight * (secondLogits[index] - firstLogit);
-    const fade = rowFade[Math.floor(index / size)] * columnFade[index % size];
-    return (logit - TRANSPARENT_LOGIT) * fade + TRANSPARENT_LOGIT;
+/** Returns disjoint regions that contain the subjects of `coarse`. */
+export function runSecondPass(predictor: ImagePredictor, coarse: Region): Promise<Region[]> {
+  const boxes = findComponents(coarse).map(({ box }) => padBox(box, BOX_MARGIN));
+  return predictUntilContained(boxes, predictor.image, async (box) => {
+    const prior = resampleRegion(coarse, box);
+    const region = boxesEqual(box, coarse.box)
+      ? prior
+      : blendRegions(prior, await predictor.predictRegion(box));
+    return keepOverlapping(region, coarse);
   });
-  return { box, pixels, logits };
 }
 
-/** Returns `size` weights that are 1, except for a linear ramp from 0 at the selected ends. */
-function computeFade(size: number, fadesAtStart: boolean, fadesAtEnd: boolean): Float32Array {
-  const computeRamp = (distance: number) => Math.min(distance / (FADE_FRACTION * size), 1);
-  return new Float32Array(size).map(
-    (_, index) =>
-      (fadesAtStart ? computeRamp(index) : 1) * (fadesAtEnd ? computeRamp(size - 1 - index) : 1),
+/** Calls `predictRegion` on `boxes`, and enlarges them until no subject crosses a border. */
+export async function predictUntilContained(
+  boxes: Box[],
+  imageSize: Size,
+  predictRegion: (box: Box) => Promise<Region>,
+): Promise<Region[]> {
+  const regions: Region[] = [];
+  for (const box of mergeBoxes(boxes, imageSize)) {
+    regions.push(await predictRegion(box));
+  }
+  const grownBoxes = regions.map((region) => clipBox(growBox(region), imageSize));
+  return grownBoxes.every((box, index) => boxesEqual(box, regions[index].box))
+    ? regions
+    : predictUntilContained(grownBoxes, imageSize, predictRegion);
+}
+
+/** Returns at most `MAX_BOX_COUNT` disjoint boxes inside the image that cover `boxes`. */
+export function mergeBoxes(boxes: Box[], imageSize: Size): Box[] {
+  const disjointBoxes: Box[] = [];
+  for (let box of boxes.map((unclippedBox) => clipBox(unclippedBox, imageSize))) {
+    const findOverlap = () => disjointBoxes.findIndex((other) => boxesOverlap(box, other));
+    for (let index = findOverlap(); index >= 0; index = findOverlap()) {
+      box = computeUnion([box, ...disjointBoxes.splice(index, 1)]);
+    }
+    disjointBoxes.push(box);
+  }
+  const mergedBoxes =
+    disjointBoxes.length <= MAX_BOX_COUNT ? disjointBoxes : [computeUnion(disjointBoxes)];
+  const area = mergedBoxes.reduce((sum, box) => sum + computeArea(box), 0);
+  const imageBox = createBox(imageSize);
+  return area > MAX_AREA_FRACTION * computeArea(imageBox) ? [imageBox] : mergedBoxes;
+}
+
+/** Returns `first` if `second` misses the subject, which can look like background in a crop. */
+function blendRegions(first: Region, second: Region): Region {
+  const subjectLogits = second.logits.filter(
+    (_, index) => first.logits[index] >= FOREGROUND_THRESHOLD,
   );
+  const recalledCount = subjectLogits.filter((logit) => logit >= FOREGROUND_THRESHOLD).length;
+  const weight = recalledCount >= MIN_RECALL * subjectLogits.length ? SECOND_PASS_WEIGHT : 0;
+  const logits = first.logits.map(
+    (logit, index) => logit + weight * (second.logits[index] - logit),
+  );
+  return { box: first.box, logits };
+}
+
+function growBox(region: Region): Box {
+  const { box, logits } = region;
+  const size = getMapSize(region);
+  const growth = Math.max(1, Math.round(BOX_GROWTH * getLongerSide(box)));
+  const grownBox = { ...box };
+  logits.forEach((logit, index) => {
+    if (logit >= FOREGROUND_THRESHOLD) {
+      const x = index % size;
+      const y = (index - x) / size;
+      if (x < BORDER_WIDTH) grownBox.left = box.left - growth;
+      if (y < BORDER_WIDTH) grownBox.top = box.top - growth;
+      if (x >= size - BORDER_WIDTH) grownBox.right = box.right + growth;
+      if (y >= size - BORDER_WIDTH) grownBox.bottom = box.bottom + growth;
+    }
+  });
+  return grownBox;
 }

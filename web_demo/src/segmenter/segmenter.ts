@@ -1,107 +1,59 @@
 /** Segmentation of photos and of video frames. */
 
+import type { AbortOptions } from "./abort.ts";
 import { createBox } from "./boxes.ts";
-import { decodeImage, type ImageSource, type RgbaImage } from "./image.ts";
-import { containsForeground } from "./mask.ts";
-import { computeLogit } from "./math.ts";
-import type { Region } from "./matte.ts";
-import { type BackendInfo, loadModel, type Model, type SegmenterOptions } from "./model.ts";
-import { compositeOnWhite, resizeToSquare } from "./resize.ts";
-import { refineRegions, selectBoxes } from "./second-pass.ts";
-import { type FirstPass, Segmentation } from "./segmentation.ts";
-import { TemporalSmoother } from "./temporal-smoother.ts";
+import { decodeImage, type ImageSource } from "./image.ts";
+import { ImagePredictor } from "./image-predictor.ts";
+import {
+  type BackendInfo,
+  loadModels,
+  type ModelSource,
+  type Models,
+  type SegmenterOptions,
+} from "./models.ts";
+import { createSegmentation, type Segmentation } from "./segmentation.ts";
+import type { StreamSelection } from "./selection.ts";
+import { SegmentationStream } from "./stream.ts";
 
-/**
- * A loaded model. Create it once and reuse it. Calls may overlap. They compute on the calling
- * thread, so use a worker to keep a page responsive.
- */
+/** Loaded models, which run in their own worker. Create it once and reuse it. Calls may overlap. */
 export class Segmenter {
-  readonly #model: Model;
+  readonly #models: Models;
 
-  /** Use `load`, unless you run the model with another runtime. */
-  constructor(model: Model) {
-    this.#model = model;
+  /** Use `load`, unless you run the models with another runtime. */
+  constructor(models: Models) {
+    this.#models = models;
   }
 
-  /** Loads an `.onnx` file written by `lfsal export`, from a URL or from its bytes. */
-  static async load(
-    source: string | URL | Uint8Array,
-    options: SegmenterOptions = {},
-  ): Promise<Segmenter> {
-    return new Segmenter(await loadModel(source, options));
+  /** Loads the bundled model. */
+  static load(options?: SegmenterOptions): Promise<Segmenter>;
+  /** Loads a `.tflite` file written by `lfsal export`, from a URL or from its bytes. */
+  static load(model: ModelSource, options?: SegmenterOptions): Promise<Segmenter>;
+  static async load(first?: ModelSource | SegmenterOptions, options?: SegmenterOptions) {
+    const isModel =
+      typeof first === "string" || first instanceof URL || first instanceof Uint8Array;
+    return new Segmenter(
+      await (isModel ? loadModels(options, first) : loadModels(first ?? options)),
+    );
   }
 
   get backendInfo(): BackendInfo {
-    return this.#model.backendInfo;
+    return this.#models.backendInfo;
   }
 
-  /**
-   * Segments a photo, with a second pass on each subject. The result refers to the pixels of an
-   * `RgbaImage` without copying them. Rejects if `photo` cannot be decoded or exceeds `MAX_PIXELS`.
-   */
-  async segment(photo: ImageSource): Promise<Segmentation> {
+  /** Segments a photo. Rejects if it cannot be decoded or exceeds `MAX_PIXELS`. */
+  async segment(photo: ImageSource, { signal }: AbortOptions = {}): Promise<Segmentation> {
     const image = await decodeImage(photo);
-    const opaqueImage = compositeOnWhite(image);
-    const firstPass = await runFirstPass(this.#model, image, opaqueImage);
-    const boxes = selectBoxes(firstPass.probabilities, image);
-    const regions = await refineRegions(
-      this.#model,
-      opaqueImage,
-      createImageRegion(firstPass),
-      boxes,
-    );
-    return new Segmentation(firstPass, regions);
+    const predictor = new ImagePredictor(this.#models, image, false, signal);
+    return createSegmentation(predictor, await predictor.predictRegion(createBox(image)), false);
   }
 
-  /** Starts segmenting the frames of one camera or video. */
-  createStream(): SegmentationStream {
-    return new SegmentationStream(this.#model);
+  /** Starts following all subjects of one camera or video, or those selected on its first frame. */
+  createStream(selection?: StreamSelection): SegmentationStream {
+    return new SegmentationStream(this.#models, selection);
   }
 
-  /** Frees the model. Existing results remain valid. */
-  release(): Promise<void> {
-    return this.#model.release();
+  /** Frees the models. Existing results can still be rendered. */
+  async release(): Promise<void> {
+    this.#models.release();
   }
-}
-
-/** Smooths masks over time. It restarts at a scene cut and when the frame size changes. */
-export class SegmentationStream {
-  readonly #model: Model;
-  readonly #smoother = new TemporalSmoother();
-
-  constructor(model: Model) {
-    this.#model = model;
-  }
-
-  /** Segments the next frame, without a second pass. Await each call before the next. */
-  async segment(frame: ImageSource): Promise<Segmentation> {
-    const image = await decodeImage(frame);
-    const firstPass = await runFirstPass(this.#model, image, compositeOnWhite(image));
-    const probabilities = this.#smoother.smoothProbabilities(
-      firstPass.probabilities,
-      firstPass.modelInput,
-      image,
-    );
-    const smoothedPass = { ...firstPass, probabilities };
-    const regions = containsForeground(probabilities) ? [createImageRegion(smoothedPass)] : [];
-    return new Segmentation(smoothedPass, regions);
-  }
-
-  /** Discards the earlier frames, for example after seeking or switching cameras. */
-  reset(): void {
-    this.#smoother.reset();
-  }
-}
-
-async function runFirstPass(
-  model: Model,
-  image: RgbaImage,
-  opaqueImage: RgbaImage,
-): Promise<FirstPass> {
-  const modelInput = resizeToSquare(opaqueImage, model.inputSize, createBox(image));
-  return { image, modelInput, ...(await model.run(modelInput)) };
-}
-
-function createImageRegion({ image, modelInput, probabilities }: FirstPass): Region {
-  return { box: createBox(image), pixels: modelInput, logits: probabilities.map(computeLogit) };
 }

@@ -6,9 +6,7 @@ const IFD_ENTRY_SIZE = 12;
 const ORIENTATION_TAG = 0x0112;
 
 /** The linear part of a canvas transform. */
-export type Matrix = readonly [a: number, b: number, c: number, d: number];
-
-export const IDENTITY_MATRIX: Matrix = [1, 0, 0, 1];
+type Matrix = readonly [a: number, b: number, c: number, d: number];
 
 /** The transform from stored pixels to upright ones. */
 const MATRICES_BY_ORIENTATION: Record<number, Matrix> = {
@@ -23,11 +21,11 @@ const MATRICES_BY_ORIENTATION: Record<number, Matrix> = {
 
 /**
  * Returns the transform for the orientation of a WebP file, and a copy with orientation 1, so that
- * no browser applies it twice. Other files are returned unchanged, with the identity.
+ * no browser applies it twice. Other files are returned unchanged, without a transform.
  */
-export async function extractWebpOrientation(file: Blob): Promise<[Blob, Matrix]> {
+export async function extractWebpOrientation(file: Blob): Promise<[Blob, Matrix?]> {
   if (!/^RIFF.{4}WEBP$/s.test(decodeAscii(await file.slice(0, RIFF_HEADER_SIZE).arrayBuffer()))) {
-    return [file, IDENTITY_MATRIX];
+    return [file];
   }
   const buffer = await file.arrayBuffer();
   let orientation = 1;
@@ -36,7 +34,7 @@ export async function extractWebpOrientation(file: Blob): Promise<[Blob, Matrix]
   } catch {
     // A read out of bounds means that the EXIF data is missing or corrupt. Both are ignored.
   }
-  return [new Blob([buffer]), MATRICES_BY_ORIENTATION[orientation] ?? IDENTITY_MATRIX];
+  return [new Blob([buffer]), MATRICES_BY_ORIENTATION[orientation]];
 }
 
 function findTiffHeader(buffer: ArrayBuffer): number {

@@ -3,15 +3,10 @@
 import { execFileSync } from "node:child_process";
 import { type Browser, chromium } from "playwright-core";
 import { type InlineConfig, preview } from "vite";
-import { PROJECT_DIRECTORY } from "./paths.ts";
+import { PROJECT_DIRECTORY } from "../../scripts/paths.ts";
 
 /** Enables SwiftShader, which implements WebGPU on the CPU. */
 export const SOFTWARE_WEBGPU_ARGS = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"];
-
-export interface Server {
-  url: string;
-  close(): Promise<void>;
-}
 
 /** Launches `$CHROMIUM`, or else the `chromium` on `PATH`. */
 export function launchBrowser(args: string[] = []): Promise<Browser> {
@@ -25,7 +20,7 @@ export function launchBrowser(args: string[] = []): Promise<Browser> {
 }
 
 /** Serves the built files on a free loopback port, with the headers of `npm run serve`. */
-export async function startServer(config: InlineConfig = {}): Promise<Server> {
+export async function startServer(config: InlineConfig = {}) {
   const server = await preview({
     root: PROJECT_DIRECTORY,
     logLevel: "warn",
@@ -33,5 +28,11 @@ export async function startServer(config: InlineConfig = {}): Promise<Server> {
     preview: { host: "127.0.0.1", port: 0, ...config.preview },
   });
   const [url] = server.resolvedUrls?.local ?? [];
-  return { url, close: () => server.close() };
+  const close = () => server.close();
+  return { url, close, [Symbol.asyncDispose]: close };
+}
+
+/** Serves `directory` as a static host does, without special headers. */
+export function serveDirectory(directory: string, base = "/") {
+  return startServer({ configFile: false, base, build: { outDir: directory } });
 }

@@ -1,7 +1,8 @@
-/** The demo's user actions, for the tests and the benchmark. */
+/** The demo's user actions, for the tests. */
 
+import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import type { BrowserContext, Page } from "playwright-core";
+import type { BrowserContext, Locator, Page } from "playwright-core";
 
 export async function openDemo(context: BrowserContext, url: string): Promise<Page> {
   const page = await context.newPage();
@@ -12,7 +13,7 @@ export async function openDemo(context: BrowserContext, url: string): Promise<Pa
 }
 
 export function waitForStatus(page: Page, text: string): Promise<void> {
-  return page.getByRole("status").getByText(text, { exact: true }).waitFor();
+  return page.getByRole("status").getByText(text).waitFor();
 }
 
 export function waitForError(page: Page, pattern: string | RegExp): Promise<void> {
@@ -34,7 +35,7 @@ export function chooseFile(page: Page, name: string, buffer: Buffer): Promise<vo
 /** Chooses a file and waits for its result. `name` must differ from that of the previous file. */
 export async function openPhoto(page: Page, name: string, buffer: Buffer): Promise<void> {
   await chooseFile(page, name, buffer);
-  await waitForStatus(page, `Showing ${name}`);
+  await waitForStatus(page, `Showing ${name}.`);
 }
 
 export async function downloadOutput(
@@ -45,20 +46,19 @@ export async function downloadOutput(
   return { name: download.suggestedFilename(), buffer: await readFile(await download.path()) };
 }
 
-/** Resolves with the latencies of the next `count` photos or camera frames. */
-export function collectLatencies(page: Page, count: number) {
-  return page.evaluate((expectedCount) => {
-    const latencies: { modelMs: number; totalMs: number }[] = [];
-    return new Promise<typeof latencies>((resolve) => {
-      new PerformanceObserver((list, observer) => {
-        for (const entry of list.getEntries() as PerformanceMeasure[]) {
-          latencies.push({ modelMs: entry.detail.modelMs, totalMs: entry.duration });
-        }
-        if (latencies.length >= expectedCount) {
-          observer.disconnect();
-          resolve(latencies);
-        }
-      }).observe({ type: "measure" });
-    });
-  }, count);
+export function waitForOverlay(page: Page, pattern: string | RegExp): Promise<void> {
+  return page.locator("#overlay").getByText(pattern).waitFor();
+}
+
+/** Clicks the picture at fractions of its width and height. */
+export async function tapPicture(page: Page, x: number, y: number): Promise<void> {
+  const viewport = page.locator("#viewport");
+  const { width, height } = await getBoundingBox(viewport);
+  await viewport.click({ position: { x: x * width, y: y * height } });
+}
+
+export async function getBoundingBox(locator: Locator) {
+  const box = await locator.boundingBox();
+  assert.ok(box);
+  return box;
 }

@@ -3,14 +3,14 @@
 import assert from "node:assert/strict";
 import path from "node:path";
 import sharp from "sharp";
-import { REPOSITORY_DIRECTORY } from "./paths.ts";
+import { REPOSITORY_DIRECTORY } from "../../scripts/paths.ts";
 
-const SAMPLE_DIRECTORY = path.join(REPOSITORY_DIRECTORY, "export/lfsal_export/images/parity");
+const SAMPLE_DIRECTORY = path.join(REPOSITORY_DIRECTORY, "export/lfsal_export/images");
 
-/** 512 x 512 pixels. */
-export const ASTRONAUT_PATH = path.join(SAMPLE_DIRECTORY, "astronaut.jpg");
 /** 512 x 341 pixels. */
-export const COFFEE_PATH = path.join(SAMPLE_DIRECTORY, "coffee.jpg");
+export const COFFEE_PATH = path.join(SAMPLE_DIRECTORY, "parity/coffee.jpg");
+/** 437 x 512 pixels. */
+export const PORTRAIT_PATH = path.join(SAMPLE_DIRECTORY, "calibration/portrait.jpg");
 
 export async function readRgba(file: string | Buffer) {
   const { data, info } = await sharp(file)
@@ -23,10 +23,6 @@ export async function readRgba(file: string | Buffer) {
 
 export function extractChannel(image: { data: Uint8ClampedArray }, channelIndex: number) {
   return image.data.filter((_, index) => index % 4 === channelIndex);
-}
-
-export function computeForegroundFraction(mask: Uint8ClampedArray): number {
-  return mask.filter((value) => value >= 128).length / mask.length;
 }
 
 /** Returns the intersection over union of two 8-bit masks, thresholded at 128. */

@@ -2,43 +2,59 @@
 
 import { readFile } from "node:fs/promises";
 import path from "node:path";
-import { REPOSITORY_DIRECTORY } from "./paths.ts";
+import { REPOSITORY_DIRECTORY } from "../../scripts/paths.ts";
+import type { Box, StreamSelection } from "../../src/segmenter/index.ts";
+import type { BoxTuple, Scene } from "../app/fakes.ts";
 
-export type BoxTuple = [left: number, top: number, right: number, bottom: number];
+type SelectionVector = { points: number[][] } | { box: BoxTuple } | { largest: true };
 
-interface MatteVectors {
-  photos: { image: string; onnx_matte: string }[];
-  synthetic: {
-    image: string;
-    cutout: string;
-    blur: string;
-    box: BoxTuple;
-    second_pass_boxes: BoxTuple[];
-    subject_box: BoxTuple;
-    crops: { aspect: number | null; margin: number; box: BoxTuple }[];
-  }[];
+interface MapVector {
+  size: number[];
+  foreground: BoxTuple[];
 }
 
-interface SmoothingVectors {
-  tolerance: number;
-  frames: {
+interface Vectors {
+  box_tolerance: number;
+  boxes: (MapVector & { name: string; expected: BoxTuple[] })[];
+  crops: (MapVector & {
+    subject_box: BoxTuple | null;
+    aspect: number | null;
+    margin: number;
+    expected: BoxTuple;
+  })[];
+  photos: {
     name: string;
-    frame_size: [width: number, height: number];
-    reset: boolean;
-    rgb: number[];
-    probabilities: number[];
-    expected: number[];
-    restarts: boolean;
+    scene: Scene;
+    selection: SelectionVector | null;
+    subjects: BoxTuple[];
+    regions: BoxTuple[];
   }[];
+  streams: {
+    name: string;
+    selection: SelectionVector | null;
+    frames: { scene: Scene; subjects: BoxTuple[]; inference_count: number }[];
+  }[];
+  smoothing: { current: number; previous: number; distance: number; expected: number }[];
+  blur: {
+    scene: Scene;
+    radius: number;
+    samples: { point: number[]; color: number[] }[];
+    tolerance: number;
+  };
+  mattes: { image: string; matte: string; max_mean_error: number }[];
 }
 
-export function getVectorPath(...segments: string[]): string {
-  return path.join(REPOSITORY_DIRECTORY, "tests/vectors", ...segments);
+export const vectors: Vectors = JSON.parse(
+  await readFile(path.join(REPOSITORY_DIRECTORY, "tests/vectors/pipeline.json"), "utf8"),
+);
+
+export function toBox([left, top, right, bottom]: BoxTuple): Box {
+  return { left, top, right, bottom };
 }
 
-async function readVectors<T>(fileName: string): Promise<T> {
-  return JSON.parse(await readFile(getVectorPath(fileName), "utf8"));
+export function toSelection(vector: SelectionVector | null): StreamSelection | undefined {
+  if (vector && "points" in vector) {
+    return { point: vector.points.map(([x, y]) => ({ x, y })) };
+  }
+  return vector && "box" in vector ? { box: toBox(vector.box) } : (vector ?? undefined);
 }
-
-export const matteVectors = await readVectors<MatteVectors>("matte/index.json");
-export const smoothingVectors = await readVectors<SmoothingVectors>("temporal_smoothing.json");
