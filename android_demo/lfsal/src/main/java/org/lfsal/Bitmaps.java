@@ -92,9 +92,11 @@ final class Bitmaps {
     static void drawInStrips(Canvas canvas, Bitmap bitmap, Rect box, PorterDuff.Mode mode) {
         Paint paint = createPaint(mode);
         for (int top = box.top; top < box.bottom; top += STRIP_HEIGHT) {
-            canvas.saveLayer(box.left, top, box.right, Math.min(top + STRIP_HEIGHT, box.bottom), paint);
+            int saveCount = canvas.save();
+            canvas.clipRect(box.left, top, box.right, Math.min(top + STRIP_HEIGHT, box.bottom));
+            canvas.saveLayer(null, paint);
             drawBitmap(canvas, bitmap, box, PorterDuff.Mode.SRC_OVER);
-            canvas.restore();
+            canvas.restoreToCount(saveCount);
         }
     }
 

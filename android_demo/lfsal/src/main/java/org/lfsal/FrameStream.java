@@ -8,8 +8,8 @@ import java.util.Collections;
 /**
  * Segments the consecutive frames of one camera or video, with about one inference per frame. The
  * model runs on the box that the subjects had in the previous frame, and each mask is blended with
- * earlier ones to reduce flicker. A new object joins after it has persisted. The stream restarts at
- * a scene cut and when the frame size changes.
+ * earlier ones to reduce flicker. A new object joins after it has persisted. The stream restarts
+ * when the frame size changes and, without a selection, at a scene cut.
  *
  * <p>A stream follows the thread rules of its {@link Segmenter}. Each {@code segmentFrame} method
  * throws {@link IllegalStateException} if the segmenter is closed, and {@link
@@ -22,7 +22,7 @@ public final class FrameStream {
 
     FrameStream(Segmenter segmenter, Selection selection) {
         this.segmenter = segmenter;
-        tracker = new Tracker(segmenter.predictor, selection);
+        tracker = new Tracker(selection);
     }
 
     /**
@@ -60,7 +60,7 @@ public final class FrameStream {
      */
     public synchronized Segmentation segmentFrame(Bitmap frame) {
         Bitmap image = Bitmaps.prepareInput(frame);
-        Region region = tracker.predictFrame(image);
+        Region region = tracker.predictFrame(new RegionPredictor(segmenter.predictor, image));
         return new Segmentation(
                 segmenter, image, region, Collections.singletonList(region), /* isFrame= */ true);
     }

@@ -141,8 +141,12 @@ final class Region {
 
     /** Keeps the components that share a pixel with the foreground of {@code reference}. */
     Region keepOverlapping(Region reference) {
-        Region aligned = reference.resample(box);
-        return keepComponents(item -> Arrays.stream(item.pixelIndices).anyMatch(aligned::isForeground));
+        return keepComponents(createOverlapTest(reference));
+    }
+
+    /** Keeps the components that {@link #keepOverlapping} removes. */
+    Region removeOverlapping(Region reference) {
+        return keepComponents(createOverlapTest(reference).negate());
     }
 
     /** Keeps the chosen components and their soft edges, and sets all other pixels to 0. */
@@ -187,6 +191,11 @@ final class Region {
             }
         }
         return Boxes.clipBox(grownBox, bounds);
+    }
+
+    private Predicate<Component> createOverlapTest(Region reference) {
+        Region aligned = reference.resample(box);
+        return component -> Arrays.stream(component.pixelIndices).anyMatch(aligned::isForeground);
     }
 
     private boolean[] dilateMask(boolean[] mask, int radius) {

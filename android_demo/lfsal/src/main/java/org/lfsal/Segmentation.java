@@ -95,12 +95,13 @@ public final class Segmentation {
      * @throws IllegalStateException if the segmenter is closed
      */
     public Segmentation select(Selection selection) {
-        Region region = selection.selector.selectRegion(segmenter.predictor, image, coarse);
+        RegionPredictor predictor = new RegionPredictor(segmenter.predictor, image);
+        Region region = selection.selector.selectRegion(predictor, coarse);
         // The coarse region of a box selection or a frame is final, and so is each of its subjects.
         boolean isFinal = selection.kind == Selection.Kind.BOX
                 || selection.kind == Selection.Kind.SUBJECT && regions.contains(coarse);
-        List<Region> finalRegions = isFinal
-                ? Collections.singletonList(region) : segmenter.predictor.runSecondPass(image, region);
+        List<Region> finalRegions =
+                isFinal ? Collections.singletonList(region) : predictor.runSecondPass(region);
         return new Segmentation(segmenter, image, region, finalRegions, isFrame);
     }
 

@@ -155,9 +155,10 @@ public final class Segmenter implements AutoCloseable {
      */
     public Segmentation segmentImage(Bitmap photo) {
         Bitmap image = Bitmaps.prepareInput(photo);
-        Region coarse = predictor.predictRegion(image, Bitmaps.getBounds(image));
+        RegionPredictor regionPredictor = new RegionPredictor(predictor, image);
+        Region coarse = regionPredictor.predictRegion(regionPredictor.bounds);
         return new Segmentation(
-                this, image, coarse, predictor.runSecondPass(image, coarse), /* isFrame= */ false);
+                this, image, coarse, regionPredictor.runSecondPass(coarse), /* isFrame= */ false);
     }
 
     /**

@@ -1,6 +1,5 @@
 package org.lfsal;
 
-import android.graphics.Bitmap;
 import android.graphics.Point;
 import android.graphics.Rect;
 import java.util.ArrayList;
@@ -20,7 +19,7 @@ public final class Selection {
 
     /** Maps the coarse region of a result to that of the selected result. */
     interface Selector {
-        Region selectRegion(Predictor predictor, Bitmap image, Region coarse);
+        Region selectRegion(RegionPredictor predictor, Region coarse);
     }
 
     enum Kind { POINT, BOX, SUBJECT }
@@ -53,10 +52,10 @@ public final class Selection {
      */
     public static Selection ofPoints(Point... points) {
         Point[] copies = Arrays.stream(points).map(Point::new).toArray(Point[]::new);
-        return new Selection(Kind.POINT, (predictor, image, coarse) -> {
+        return new Selection(Kind.POINT, (predictor, coarse) -> {
             List<Region> regions = new ArrayList<>();
             for (Point point : copies) {
-                regions.add(selectPoint(predictor, image, coarse, point));
+                regions.add(selectPoint(predictor, coarse, point));
             }
             regions.removeIf(region -> !region.hasForeground());
             return regions.isEmpty()
@@ -72,13 +71,12 @@ public final class Selection {
      */
     public static Selection ofBox(Rect box) {
         Rect copy = new Rect(box);
-        return new Selection(Kind.BOX, (predictor, image, coarse) -> {
-            Rect bounds = Bitmaps.getBounds(image);
+        return new Selection(Kind.BOX, (predictor, coarse) -> {
+            Rect bounds = predictor.bounds;
             if (copy.isEmpty() || !bounds.contains(copy)) {
                 throw createBoundsError("box must be nonempty and", bounds, copy);
             }
-            Region region =
-                    predictor.predictRegion(image, Boxes.padBox(copy, SELECTION_MARGIN, bounds));
+            Region region = predictor.predictRegion(Boxes.padBox(copy, SELECTION_MARGIN, bounds));
             return region.resample(copy).keepComponents(component -> true);
         });
     }
@@ -90,7 +88,7 @@ public final class Selection {
      * @return the selection
      */
     public static Selection ofSubject(Subject subject) {
-        return new Selection(Kind.SUBJECT, (predictor, image, coarse) -> {
+        return new Selection(Kind.SUBJECT, (predictor, coarse) -> {
             if (!coarse.getComponents().contains(subject.component)) {
                 throw new IllegalArgumentException("subject belongs to another result");
             }
@@ -104,12 +102,12 @@ public final class Selection {
      * @return the selection
      */
     public static Selection ofLargest() {
-        return new Selection(Kind.SUBJECT, (predictor, image, coarse) ->
+        return new Selection(Kind.SUBJECT, (predictor, coarse) ->
                 coarse.keepComponents(component -> component == coarse.getComponents().get(0)));
     }
 
-    private static Region selectPoint(Predictor predictor, Bitmap image, Region coarse, Point point) {
-        Rect bounds = Bitmaps.getBounds(image);
+    private static Region selectPoint(RegionPredictor predictor, Region coarse, Point point) {
+        Rect bounds = predictor.bounds;
         if (!bounds.contains(point.x, point.y)) {
             throw createBoundsError("point must be", bounds, point);
         }
@@ -118,8 +116,7 @@ public final class Selection {
             int radius = Math.max(1, Boxes.computeLength(bounds, POINT_CROP_FRACTIONS[i] / 2));
             Rect crop = new Rect(point.x, point.y, point.x, point.y);
             crop.inset(-radius, -radius);
-            region = keepComponentAt(
-                    predictor.predictRegion(image, Boxes.clipBox(crop, bounds)), point);
+            region = keepComponentAt(predictor.predictRegion(Boxes.clipBox(crop, bounds)), point);
         }
         return region;
     }

@@ -20,8 +20,8 @@ final class TemporalSmoother {
     /** Each pixel's color distance, up to 255. It is a region so that it can be resampled. */
     private final Region distances;
 
-    /** Compares two whole frames of size {@code bounds}, scaled to {@code size} x {@code size}. */
-    TemporalSmoother(int[] pixels, int[] previousPixels, Rect bounds, int size) {
+    /** Compares the square model inputs of two frames, whose box is {@code bounds}. */
+    TemporalSmoother(int[] pixels, int[] previousPixels, Rect bounds) {
         int[] values = new int[pixels.length];
         long distanceSum = 0;
         long greenSum = 0;
@@ -42,7 +42,7 @@ final class TemporalSmoother {
         double greenMean = greenSum / pixelCount;
         double contrast = Math.sqrt(Math.abs(squaredGreenSum / pixelCount - greenMean * greenMean));
         isSceneCut = distanceSum / pixelCount > SCENE_CUT_CONTRAST_GAIN * contrast + SCENE_CUT_OFFSET;
-        distances = new Region(bounds, size, values);
+        distances = new Region(bounds, (int) Math.sqrt(values.length), values);
     }
 
     /**

@@ -1,6 +1,5 @@
 package org.lfsal;
 
-import android.graphics.Bitmap;
 import android.graphics.Rect;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -18,7 +17,8 @@ final class Tracker {
     /** The number of consecutive detections in which a new object must appear before it joins. */
     private static final int DETECTION_COUNT = 3;
 
-    private final Predictor predictor;
+    /** How far from its last box a lost selection is searched, as a fraction of the longer side. */
+    private static final double SEARCH_MARGIN = 1;
 
     /** The choice on the first frame, or null to follow all subjects. */
     private final Selection selection;
@@ -29,12 +29,14 @@ final class Tracker {
     /** The last region with a foreground, or null if no subject is being followed. */
     private Region previousRegion;
 
+    /** The objects of the last detection that are not selected. */
+    private Region otherObjects;
+
     private int[] previousPixels;
     private Rect previousBounds;
-    private int followedFrameCount;
+    private int frameCount;
 
-    Tracker(Predictor predictor, Selection selection) {
-        this.predictor = predictor;
+    Tracker(Selection selection) {
         this.selection = selection;
     }
 
@@ -42,69 +44,90 @@ final class Tracker {
         previousRegion = null;
     }
 
-    Region predictFrame(Bitmap frame) {
-        Rect bounds = Bitmaps.getBounds(frame);
-        int[] pixels = Bitmaps.createModelInput(frame, bounds, predictor.size);
-        Region region = null;
-        if (previousRegion != null && bounds.equals(previousBounds)) {
-            region = continueTrack(frame, pixels);
-        }
+    Region predictFrame(RegionPredictor frame) {
+        boolean canContinue = previousRegion != null && frame.bounds.equals(previousBounds);
+        Region region = canContinue ? continueScene(frame) : null;
         if (region == null) {
-            previousRegion = null;
-            region = startTrack(frame, pixels);
+            region = startScene(frame);
         }
         if (region.hasForeground()) {
             previousRegion = region;
         }
-        previousPixels = pixels;
-        previousBounds = bounds;
+        previousPixels = frame.getModelInput(frame.bounds);
+        previousBounds = frame.bounds;
         return region;
     }
 
-    private Region startTrack(Bitmap frame, int[] pixels) {
+    private Region startScene(RegionPredictor frame) {
+        Region detection = frame.predictRegion(frame.bounds);
+        previousRegion = null;
+        frameCount = 0;
         detections.clear();
-        followedFrameCount = 0;
-        Region region = predictor.predictRegion(pixels, Bitmaps.getBounds(frame));
-        if (selection != null) {
-            region = selection.selector.selectRegion(predictor, frame, region);
+        detections.add(detection);
+        Region region =
+                selection == null ? detection : selection.selector.selectRegion(frame, detection);
+        if (region.hasForeground() && (selection == null || selection.kind != Selection.Kind.BOX)) {
+            region = followSubjects(frame, region);
         }
-        boolean isBox = selection != null && selection.kind == Selection.Kind.BOX;
-        return isBox || !region.hasForeground() ? region : followRegion(frame, region);
+        otherObjects = detection.removeOverlapping(region);
+        return region;
     }
 
-    /** Returns null at a scene cut, or if the subjects are lost and there is no selection. */
-    private Region continueTrack(Bitmap frame, int[] pixels) {
+    /** Returns the smoothed prediction, or null if the stream has to start again. */
+    private Region continueScene(RegionPredictor frame) {
         TemporalSmoother smoother =
-                new TemporalSmoother(pixels, previousPixels, previousBounds, predictor.size);
-        if (smoother.isSceneCut) {
+                new TemporalSmoother(frame.getModelInput(frame.bounds), previousPixels, frame.bounds);
+        if (smoother.isSceneCut && selection == null) {
             return null;
         }
-        Region reference = previousRegion;
-        if (selection == null && ++followedFrameCount % DETECTION_INTERVAL == 0) {
-            Region detection = predictor.predictRegion(pixels, previousBounds);
-            detections.replaceAll(detection::keepOverlapping);
-            detections.add(0, detection);
-            if (detections.size() == DETECTION_COUNT) {
-                reference = Region.combineRegions(
-                        Arrays.asList(previousRegion, detections.remove(DETECTION_COUNT - 1)));
-            }
+        boolean isDetectionFrame = ++frameCount % DETECTION_INTERVAL == 0;
+        Region reference = isDetectionFrame && selection == null
+                ? updateSubjects(frame.predictRegion(frame.bounds)) : previousRegion;
+        Region region = followSubjects(frame, reference);
+        if (!region.hasForeground()) {
+            return selection == null ? null : searchSelection(frame.predictRegion(frame.bounds));
         }
-        Region region = followRegion(frame, reference);
-        if (region.hasForeground()) {
-            return smoother.smoothRegion(region, previousRegion);
+        if (isDetectionFrame && selection != null) {
+            otherObjects = frame.predictRegion(frame.bounds).removeOverlapping(region);
         }
-        return selection == null ? null : region;
+        return smoother.smoothRegion(region, reference);
     }
 
-    private Region followRegion(Bitmap frame, Region reference) {
-        Rect bounds = Bitmaps.getBounds(frame);
+    /** Returns the subjects with the objects that persist, and without those that stay absent. */
+    private Region updateSubjects(Region detection) {
+        Region subjects = previousRegion;
+        if (detection.hasForeground()) {
+            subjects = subjects.keepOverlapping(
+                    Region.combineRegions(Arrays.asList(detection, detections.get(0))));
+        }
+        detections.replaceAll(detection::keepOverlapping);
+        detections.add(0, detection);
+        if (detections.size() < DETECTION_COUNT) {
+            return subjects;
+        }
+        return Region.combineRegions(Arrays.asList(subjects, detections.remove(DETECTION_COUNT - 1)));
+    }
+
+    /** Returns the largest new object near the selection's last box, or an empty region. */
+    private Region searchSelection(Region detection) {
+        Region candidates = detection.removeOverlapping(otherObjects);
+        Rect searchBox = Boxes.addMargin(previousRegion.box, SEARCH_MARGIN);
+        Component match = candidates.getComponents().stream()
+                .filter(component -> Rect.intersects(component.box, searchBox))
+                .findFirst()
+                .orElse(null);
+        Region region = candidates.keepComponents(component -> component == match);
+        otherObjects = detection.removeOverlapping(region);
+        return region;
+    }
+
+    private static Region followSubjects(RegionPredictor frame, Region reference) {
         Rect subjectBox = new Rect();
         reference.getComponents().forEach(component -> subjectBox.union(component.box));
-        Rect firstBox =
-                subjectBox.isEmpty() ? bounds : Boxes.padBox(subjectBox, FOLLOW_MARGIN, bounds);
-        return Predictor.predictUntilContained(
+        Rect firstBox = subjectBox.isEmpty()
+                ? frame.bounds : Boxes.padBox(subjectBox, FOLLOW_MARGIN, frame.bounds);
+        return frame.predictUntilContained(
                 Collections.singletonList(firstBox),
-                bounds,
-                box -> predictor.predictRegion(frame, box).keepOverlapping(reference)).get(0);
+                box -> frame.predictRegion(box).keepOverlapping(reference)).get(0);
     }
 }

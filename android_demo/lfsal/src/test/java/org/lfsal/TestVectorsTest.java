@@ -53,7 +53,7 @@ public class TestVectorsTest {
     @Test
     public void boxesMatchPython() throws JSONException {
         for (JSONObject vector : listObjects(vectors, "boxes")) {
-            List<Rect> actual = Predictor.selectBoxes(parseRegion(vector), parseBounds(vector));
+            List<Rect> actual = RegionPredictor.selectBoxes(parseRegion(vector), parseBounds(vector));
             assertEquals(vector.getString("name"), parseBoxes(vector, "expected"),
                     Boxes.mergeBoxes(actual, parseBounds(vector)));
         }
@@ -106,7 +106,7 @@ public class TestVectorsTest {
         Rect box = new Rect(0, 0, 1, 1);
         for (JSONObject vector : listObjects(vectors, "smoothing")) {
             int[] pixels = {vector.getInt("distance")};
-            Region actual = new TemporalSmoother(pixels, new int[1], box, 1).smoothRegion(
+            Region actual = new TemporalSmoother(pixels, new int[1], box).smoothRegion(
                     new Region(box, 1, new int[] {vector.getInt("current")}),
                     new Region(box, 1, new int[] {vector.getInt("previous")}));
             assertEquals(vector.toString(), vector.getInt("expected"), actual.logits[0], 1);
@@ -140,7 +140,6 @@ public class TestVectorsTest {
                     Bitmap cutout =
                             realSegmenter.segmentImage(readBitmap(vector, "image")).renderCutout();
                     double error = computeMeanAlphaError(readBitmap(vector, "matte"), cutout);
-                    System.err.println("DEBUG " + modelName + vector + error);
                     assertEquals(modelName + " " + vector, 0, error, vector.getDouble("max_mean_error"));
                 }
             }
