@@ -33,7 +33,7 @@ from lfsal_benchmarks.reporting.tables import print_rows
 from lfsal_export.sample_images import SAMPLE_IMAGE_DIRECTORY
 
 PREDICT_COMMAND = (Path(sys.executable).with_name("lfsal"), "predict")
-SIZES_BY_MEGAPIXELS = {12: (4000, 3000), 120: (12648, 9486)}
+SIZES_BY_MEGAPIXELS = {1.5: (1500, 1000), 12: (4000, 3000), 120: (12648, 9486)}
 SMALL_SUBJECT_PATH = SAMPLE_IMAGE_DIRECTORY / "parity" / "budgie.jpg"
 MIN_MASK_MEAN = 12
 """Minimum mean of the large image's 8-bit mask. Postprocessing skips background regions."""
@@ -122,6 +122,14 @@ def benchmark_large_jpeg(
             f"{image_path}: the mask mean is {mask_mean:.1f}, below {MIN_MASK_MEAN}; "
             "use an image with a larger salient object"
         )
+    small_jpeg = _encode_resized_image(image_path, megapixels=1.5)
+    pixels = DecodedImage(small_jpeg).to_model_input(predictor.info.input_size)
+    yield from _compare_latencies(
+        {"1.5 MP JPEG to matte": lambda: predictor.predict(small_jpeg).matte()},
+        "model only",
+        lambda: predictor.backend.run(pixels),
+        round_count=15,
+    )
     mask_functions = {"12 MP JPEG to mask": lambda: predictor.predict(jpeg).mask}
     yield from _compare_latencies(
         mask_functions,
@@ -151,7 +159,6 @@ def benchmark_large_jpeg(
 
 def _benchmark_outputs(predictor: lfsal.Predictor, jpeg: bytes) -> Iterator[Comparison]:
     """Return the latency from a 12-megapixel `jpeg` to each color output, against decoding only."""
-    # Its subject is small, so the second pass needs the full resolution and waits for the decoder.
     small_subject_jpeg = _encode_resized_image(SMALL_SUBJECT_PATH, megapixels=12)
     renderers: dict[str, Callable[[lfsal.Result], object]] = {
         "cutout": lfsal.Result.cutout,
@@ -201,7 +208,7 @@ def benchmark_cli_startup(image_path: Path, work_directory: Path) -> Iterator[Co
 
 def benchmark_cli_image_size(image_path: Path, work_directory: Path) -> Iterator[Comparison]:
     """Yield the run time and memory of `lfsal predict` at 120 megapixels, against 12."""
-    for megapixels in SIZES_BY_MEGAPIXELS:
+    for megapixels in (12, 120):
         content = _encode_resized_image(image_path, megapixels)
         (work_directory / f"{megapixels}.jpg").write_bytes(content)
     for output_type in ("mask", "cutout", "blur"):
@@ -241,7 +248,7 @@ def benchmark_cli_batch(image_paths: Sequence[Path], work_directory: Path) -> It
     )
 
 
-def _encode_resized_image(path: Path, megapixels: int, image_format: str = "JPEG") -> bytes:
+def _encode_resized_image(path: Path, megapixels: float, image_format: str = "JPEG") -> bytes:
     """Return the image resized and encoded, with noise: a smooth upscale decodes too fast."""
     size = SIZES_BY_MEGAPIXELS[megapixels]
     pixels = np.array(DecodedImage(path).rgb.resize(size, Image.Resampling.BICUBIC))

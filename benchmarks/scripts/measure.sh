@@ -5,8 +5,10 @@
 #
 #   benchmarks/scripts/measure.sh DATA_DIRECTORY [BENCHMARK...]
 #
-# DATA_DIRECTORY contains the datasets DUTS-TR, DUTS-TE, ECSSD, DAVIS, lfsd, ecssd-100 and rgbd-20,
+# DATA_DIRECTORY contains the datasets DUTS-TR, DUTS-TE, ECSSD, DAVIS, lfsd, ecssd-100, rgbd-20,
+# alphamatting (its low-resolution training set) and gfm (demo/src/am2k of the GFM repository),
 # and the files u2netp_float16.tflite (U2-Netp), large.jpg (with a salient object) and photo.heic.
+# web-peer is the directory that web_demo/benchmark/measure-latency.ts takes.
 # Without BENCHMARK, all of default_benchmarks are run.
 set -euo pipefail
 data_directory=$(realpath "${1:?usage: measure.sh DATA_DIRECTORY [BENCHMARK...]}")
@@ -20,8 +22,8 @@ reduced_precision_models=(build/models/mobile-{fp16,int8}.{tflite,onnx})
 smaller_models=(build/sizes/{160,192}/mobile-fp16.tflite)
 int8_model=weights/mobile-int8.tflite
 default_benchmarks=(
-    speed threads sizes sizes-DUTS-TE ECSSD DUTS-TE claims runtime edges video flicker
-    training frame web scoring LFSD LFSD-teachers mobile-formats
+    speed threads sizes sizes-DUTS-TE ECSSD DUTS-TE claims runtime edges selection video flicker
+    training frame web LFSD LFSD-teachers mobile-formats
     {resnet18,vgg16,shufflenet}-{ECSSD,formats}
     {resnet18,shufflenet}-DUTS-TE large-{ECSSD,DUTS-TE}
     {focal,gfrnet}-light-focus
@@ -73,7 +75,11 @@ run_benchmark() {
             "$data_directory/large.jpg" --peer "$peer_model" --heic "$data_directory/photo.heic" \
             --model "$int8_model" --json
         ;;
-    edges) run_script evaluate_boundaries "$data_directory"/{DUTS-TR,DAVIS} --json ;;
+    edges)
+        run_script evaluate_boundaries --alphamatting "$data_directory/alphamatting" \
+            --gfm "$data_directory/gfm" --davis "$data_directory/DAVIS" --json
+        ;;
+    selection) run_script evaluate_selection "$data_directory"/{DUTS-TR,DAVIS} --json ;;
     video) run_script benchmark_video "$data_directory/DAVIS/JPEGImages/1080p/hike" --json ;;
     flicker) run_script evaluate_flicker "$data_directory/DAVIS" --json ;;
     training) OMP_NUM_THREADS=1 run_script benchmark_training "$data_directory/DUTS-TR" --json ;;
@@ -88,17 +94,10 @@ run_benchmark() {
     LFSD-teachers)
         lfsal evaluate "$data_directory/lfsd" --model=weights/{focal,gfrnet}-light.safetensors --json
         ;;
-    scoring) run_script benchmark_scoring "$data_directory/ecssd-100" --json ;;
-    finetuning) # Not a default: it trains three models.
-        run_script evaluate_finetuning "$data_directory/DUTS-TR" --json
-        ;;
-    int8-finetunes) # Not a default: it trains five models.
-        run_script evaluate_int8_finetunes "$data_directory"/{DUTS-TR,finetunes} --json
-        ;;
     frame) android_demo/tools/desktop.sh FrameBenchmark "$int8_model" ;;
     web)
         npm --prefix web_demo run --silent build >&2
-        npm --prefix web_demo run --silent benchmark
+        npm --prefix web_demo run --silent benchmark -- "$(realpath "$data_directory/web-peer")"
         ;;
     *)
         echo "unknown benchmark '$benchmark'; expected one of: ${default_benchmarks[*]}" >&2

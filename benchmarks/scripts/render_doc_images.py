@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import lfsal
 from lfsal.arguments import command
@@ -25,6 +25,14 @@ REPOSITORY_ROOT = Path(__file__).resolve().parents[2]
 SUCCESS_IMAGE_NAMES = ("portrait", "raccoon", "coffee", "cameraman", "flower")
 FAILURE_IMAGE_NAMES = ("astronaut", "rocket", "brushes", "stream")
 CUTOUT_BACKGROUND = "#dde6ee"
+EDGE_BACKGROUND = "#2b5fb8"
+EDGE_BOXES = {
+    # Public domain, from public-domain-image.com through SciPy.
+    "raccoon": (654, 60, 1024, 380),
+    # "seeding" by Clemens Engelhardt, CC0, from the Lomiri wallpapers; cropped and scaled down.
+    "dandelion": (590, 170, 960, 490),
+}
+"""The part to show of each photo in benchmarks/images."""
 
 type OutputFunction = Callable[[Image.Image], Image.Image]
 
@@ -71,6 +79,18 @@ def render_effects(predictor: lfsal.Predictor, height: int, output_path: Path) -
     Image.fromarray(np.hstack(tiles[:-1])).save(output_path, quality=88)
 
 
+def render_edges(predictor: lfsal.Predictor, output_path: Path) -> None:
+    """Write one row per photo at 100%: the input, its cutout by the mask, and by the matte."""
+    rows = []
+    for name, box in EDGE_BOXES.items():
+        image = DecodedImage(REPOSITORY_ROOT / "benchmarks" / "images" / f"{name}.jpg").rgb
+        result = predictor.predict(image)
+        cutouts = [result.cutout(EDGE_BACKGROUND, refine) for refine in (False, True)]
+        tiles = [ImageOps.expand(tile.crop(box), 2, "white") for tile in (image, *cutouts)]
+        rows.append(np.hstack(tiles))
+    Image.fromarray(np.vstack(rows)).save(output_path, quality=90, subsampling=0)
+
+
 def _load_sample_image(name: str) -> Image.Image:
     return DecodedImage(next(SAMPLE_IMAGE_DIRECTORY.glob(f"*/{name}.jpg"))).rgb_on_white
 
@@ -111,10 +131,11 @@ def main() -> None:
         return predictor.predict(image).cutout(CUTOUT_BACKGROUND)
 
     docs_directory = REPOSITORY_ROOT / "docs"
+    render_edges(predictor, docs_directory / "edges.jpg")
     render_effects(predictor, 320, docs_directory / "effects.jpg")
     render_comparison(SUCCESS_IMAGE_NAMES, make_cutout, 240, docs_directory / "successes.jpg")
     render_comparison(FAILURE_IMAGE_NAMES, make_cutout, 240, docs_directory / "failures.jpg")
-    for model_name in list_pretrained_checkpoints().keys() - {DEFAULT_MODEL}:
+    for model_name in list_pretrained_checkpoints().keys() - {DEFAULT_MODEL, "refiner"}:
         render_comparison(
             SUCCESS_IMAGE_NAMES + FAILURE_IMAGE_NAMES,
             make_mask_function(model_name, predictor),
