@@ -14,8 +14,8 @@ const RUNTIME_FILE_NAMES = ["", "_compat", "_threaded"].flatMap((variant) => [
 /** The files that the library loads at run time, by their names in the package. */
 const ASSET_PATHS = {
   "mobile.tflite": "weights/mobile-fp16-float-input.tflite",
-  "refiner-photo.tflite": "weights/refiner-photo.tflite",
-  "refiner-frame.tflite": "weights/refiner-frame.tflite",
+  "refiner-photo.tflite": "weights/refiner-photo-float-input.tflite",
+  "refiner-frame.tflite": "weights/refiner-frame-float-input.tflite",
   ...Object.fromEntries(
     RUNTIME_FILE_NAMES.map((name) => [name, `web_demo/node_modules/@litertjs/core/wasm/${name}`]),
   ),

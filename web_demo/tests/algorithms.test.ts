@@ -6,7 +6,7 @@ import { createBox, padBox } from "../src/segmenter/boxes.ts";
 import { selectCrop } from "../src/segmenter/crop.ts";
 import { findComponents, type Region } from "../src/segmenter/region.ts";
 import { BOX_MARGIN, mergeBoxes } from "../src/segmenter/second-pass.ts";
-import { smoothLogit } from "../src/segmenter/stream.ts";
+import { smoothLogit } from "../src/segmenter/smoothing.ts";
 import type { BoxTuple } from "./app/fakes.ts";
 import { toBox, vectors } from "./support/vectors.ts";
 

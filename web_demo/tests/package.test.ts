@@ -181,6 +181,28 @@ describe("real models", () => {
     await assert.rejects(loadWithOptions({ threadCount: 0 }), /positive integer, got 0/);
   });
 
+  test("the default is WASM in Safari, and where WebGPU fails", async () => {
+    const loadWithHardwareGpu = async (userAgent: string, workerPrologue = "") => {
+      await using gpuContext = await browser.newContext({ userAgent });
+      const messages: string[] = [];
+      gpuContext.on("console", (message) => messages.push(message.text()));
+      await gpuContext.route(/worker.*\.js/, async (route) => {
+        const response = await route.fetch();
+        const mock =
+          'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });';
+        await route.fulfill({ response, body: mock + workerPrologue + (await response.text()) });
+      });
+      const gpuApp = await openApp(gpuContext, plainServer.url);
+      const info = await gpuApp.evaluate(
+        async ({ Segmenter }) => (await Segmenter.load()).backendInfo,
+      );
+      return [info.backend, messages.some((text) => text.startsWith("WebGPU cannot run"))];
+    };
+    assert.deepEqual(await loadWithHardwareGpu("iPhone Safari/605.1.15"), ["wasm", false]);
+    const deviceFailure = "GPUAdapter.prototype.requestDevice = () => Promise.reject(new Error());";
+    assert.deepEqual(await loadWithHardwareGpu("Chrome/156", deviceFailure), ["wasm", true]);
+  });
+
   test("an abort rejects a load or a segmentation with its reason", async () => {
     const reasons = await app.evaluate(async ({ Segmenter }, instance) => {
       const controller = new AbortController();

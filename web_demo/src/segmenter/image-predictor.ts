@@ -1,7 +1,7 @@
 /** Runs the models on boxes of one image. */
 
 import { rejectOnAbort } from "./abort.ts";
-import { type Box, computeArea } from "./boxes.ts";
+import { type Box, boxesEqual, computeArea, createBox } from "./boxes.ts";
 import { createModelInput } from "./image.ts";
 import { createLayer, type Layer } from "./layers.ts";
 import type { Models } from "./models.ts";
@@ -13,6 +13,9 @@ const MAX_SMALL_BOX_AREA = 640 * 640;
 /** Serves one call of the public API, and rejects as soon as that call's signal is aborted. */
 export class ImagePredictor {
   readonly image: ImageBitmap;
+  readonly imageBox: Box;
+  /** The whole image as the saliency model sees it. */
+  readonly modelInput: ImageData;
   /** The duration of the latest run of the saliency model. */
   modelMs = 0;
   readonly #models: Models;
@@ -22,6 +25,8 @@ export class ImagePredictor {
 
   constructor(models: Models, image: ImageBitmap, isFrame: boolean, signal?: AbortSignal) {
     this.image = image;
+    this.imageBox = createBox(image);
+    this.modelInput = createModelInput(image, this.imageBox, models.inputSizes.student);
     this.#models = models;
     this.#isFrame = isFrame;
     this.#signal = signal;
@@ -39,8 +44,11 @@ export class ImagePredictor {
     const key = `${box.left},${box.top},${box.right},${box.bottom}`;
     let region = this.#regionsByBox.get(key);
     if (!region) {
+      const pixels = boxesEqual(box, this.imageBox)
+        ? this.modelInput
+        : createModelInput(this.image, box, this.modelInput.width);
       const { probabilities, durationMs } = await rejectOnAbort(this.#signal, () =>
-        this.#models.runStudent(createModelInput(this.image, box, this.#models.inputSizes.student)),
+        this.#models.runStudent(pixels),
       );
       region = { box, logits: new Uint8ClampedArray(probabilities.map(encodeProbability)) };
       this.#regionsByBox.set(key, region);

@@ -110,9 +110,19 @@ export function keepComponents(region: Region, components: Component[]): Region 
 
 /** Returns `region` with only the components that overlap the foreground of `reference`. */
 export function keepOverlapping(region: Region, reference: Region): Region {
+  return filterComponents(region, reference, true);
+}
+
+/** Returns `region` without the components that overlap the foreground of `reference`. */
+export function removeOverlapping(region: Region, reference: Region): Region {
+  return filterComponents(region, reference, false);
+}
+
+function filterComponents(region: Region, reference: Region, keepsOverlapping: boolean): Region {
   const { logits } = resampleRegion(reference, region.box);
-  const components = findComponents(region).filter(({ pixelIndices }) =>
-    pixelIndices.some((index) => logits[index] >= FOREGROUND_THRESHOLD),
+  const isReference = (index: number) => logits[index] >= FOREGROUND_THRESHOLD;
+  const components = findComponents(region).filter(
+    ({ pixelIndices }) => pixelIndices.some(isReference) === keepsOverlapping,
   );
   return keepComponents(region, components);
 }

@@ -1,7 +1,6 @@
 /** Segmentation of photos and of video frames. */
 
 import type { AbortOptions } from "./abort.ts";
-import { createBox } from "./boxes.ts";
 import { decodeImage, type ImageSource } from "./image.ts";
 import { ImagePredictor } from "./image-predictor.ts";
 import {
@@ -44,7 +43,7 @@ export class Segmenter {
   async segment(photo: ImageSource, { signal }: AbortOptions = {}): Promise<Segmentation> {
     const image = await decodeImage(photo);
     const predictor = new ImagePredictor(this.#models, image, false, signal);
-    return createSegmentation(predictor, await predictor.predictRegion(createBox(image)), false);
+    return createSegmentation(predictor, await predictor.predictRegion(predictor.imageBox), false);
   }
 
   /** Starts following all subjects of one camera or video, or those selected on its first frame. */

@@ -1,24 +1,23 @@
 /** Follows subjects through the frames of a camera or video. */
 
 import type { AbortOptions } from "./abort.ts";
-import { clamp, computeUnion, createBox, padBox, type Size } from "./boxes.ts";
-import { createModelInput, decodeImage, type ImageSource } from "./image.ts";
+import { boxesEqual, boxesOverlap, computeUnion, padBox } from "./boxes.ts";
+import { decodeImage, type ImageSource } from "./image.ts";
 import { ImagePredictor } from "./image-predictor.ts";
 import type { Models } from "./models.ts";
 import {
   combineRegions,
-  computeProbability,
   containsForeground,
-  encodeProbability,
   findComponents,
   keepComponents,
   keepOverlapping,
   type Region,
-  resampleRegion,
+  removeOverlapping,
 } from "./region.ts";
 import { predictUntilContained } from "./second-pass.ts";
 import { createSegmentation, type Segmentation } from "./segmentation.ts";
 import { type StreamSelection, selectBox, selectPoints, validateSelection } from "./selection.ts";
+import { compareFrames, smoothRegion } from "./smoothing.ts";
 
 /** The context around the previous frame's subjects, as a fraction of their longer side. */
 const FOLLOW_MARGIN = 0.2;
@@ -26,32 +25,29 @@ const FOLLOW_MARGIN = 0.2;
 const DETECTION_INTERVAL = 8;
 /** The number of consecutive such runs that must find a new object before it is followed. */
 const DETECTION_COUNT = 3;
-
-// The terms of the previous frame's weight in `smoothLogit`.
-const UNCERTAINTY_GAIN = 2;
-const RISE_GAIN = 0.5;
-const COLOR_DISTANCE_GAIN = 0.005;
-const MAX_WEIGHT = 0.9;
-
-// A scene cut is a mean color distance above `gain * std(green channel) + offset`.
-const SCENE_CUT_CONTRAST_GAIN = 1.8;
-const SCENE_CUT_OFFSET = 12;
+/** How far from its last box a lost selection is searched, as a fraction of the longer side. */
+const SEARCH_MARGIN = 1;
 
 /** The state since the subjects were first found. */
-interface Track {
+interface Scene {
   /** The latest region with foreground. */
-  region: Region;
-  /** Element `k` has the objects that the last `k + 1` runs on the whole frame found. */
+  subjects: Region;
+  /** Element `k` has the objects that the last `k + 1` runs on the whole frame all found. */
   detections: Region[];
+  /** The objects besides a selected one, which must not replace it. */
+  otherObjects: Region;
   frameCount: number;
+  previousFrame: ImagePredictor;
 }
 
-/** Runs the model about once per frame. It restarts at a cut and when the frame size changes. */
+/**
+ * Runs the model about once per frame. It restarts when the frame size changes and, without a
+ * selection, at a scene cut.
+ */
 export class SegmentationStream {
   readonly #models: Models;
   readonly #selection: StreamSelection | undefined;
-  #previousFrame: (Size & { pixels: Uint8ClampedArray }) | undefined;
-  #track: Track | undefined;
+  #scene: Scene | undefined;
 
   constructor(models: Models, selection?: StreamSelection) {
     if (selection) {
@@ -63,127 +59,104 @@ export class SegmentationStream {
 
   /** Segments the next frame. Await each call before the next. */
   async segment(frame: ImageSource, { signal }: AbortOptions = {}): Promise<Segmentation> {
-    const image = await decodeImage(frame);
-    const { width, height } = image;
-    const predictor = new ImagePredictor(this.#models, image, true, signal);
-    const pixels = createModelInput(image, createBox(image), this.#models.inputSizes.student).data;
-    const previous = this.#previousFrame;
-    const distances =
-      previous?.width === width && previous.height === height
-        ? computeColorDistances(pixels, previous.pixels)
-        : undefined;
-    this.#previousFrame = { width, height, pixels };
-
-    let region: Region | undefined;
-    if (this.#track && distances && !isSceneCut(distances, pixels)) {
-      region = await this.#continueTrack(predictor, this.#track, distances);
+    const predictor = new ImagePredictor(this.#models, await decodeImage(frame), true, signal);
+    const region =
+      (this.#scene && (await this.#continueScene(predictor, this.#scene))) ??
+      (await this.#startScene(predictor));
+    if (this.#scene && containsForeground(region)) {
+      this.#scene.subjects = region;
     }
-    region ??= await this.#startTrack(predictor);
     return createSegmentation(predictor, region, true);
   }
 
   /** Discards the earlier frames, for example after seeking or switching cameras. */
   reset(): void {
-    this.#track = undefined;
+    this.#scene = undefined;
   }
 
-  async #startTrack(predictor: ImagePredictor): Promise<Region> {
-    this.#track = undefined;
-    const region = await findSubjects(predictor, this.#selection);
-    if (containsForeground(region)) {
-      this.#track = { region, detections: [], frameCount: 0 };
-    }
-    return region;
+  async #startScene(predictor: ImagePredictor): Promise<Region> {
+    const detection = await predictor.predictRegion(predictor.imageBox);
+    const subjects = await findSubjects(predictor, detection, this.#selection);
+    const otherObjects = removeOverlapping(detection, subjects);
+    this.#scene = containsForeground(subjects)
+      ? { subjects, detections: [detection], otherObjects, frameCount: 0, previousFrame: predictor }
+      : undefined;
+    return subjects;
   }
 
-  /** Returns undefined if the subjects are lost. A selected subject is awaited where it was. */
-  async #continueTrack(predictor: ImagePredictor, track: Track, distances: Uint16Array) {
-    const frameBox = createBox(predictor.image);
-    let reference = track.region;
-    if (!this.#selection && ++track.frameCount % DETECTION_INTERVAL === 0) {
-      const detection = await predictor.predictRegion(frameBox);
-      const confirmed = track.detections.map((earlier) => keepOverlapping(detection, earlier));
-      track.detections = [detection, ...confirmed];
-      reference = combineRegions([reference, ...track.detections.splice(DETECTION_COUNT - 1)]);
+  /** Returns undefined if the stream has to start again. */
+  async #continueScene(predictor: ImagePredictor, scene: Scene): Promise<Region | undefined> {
+    const { imageBox, modelInput } = predictor;
+    const { distances, isSceneCut } = compareFrames(modelInput, scene.previousFrame.modelInput);
+    if (!boxesEqual(imageBox, scene.previousFrame.imageBox) || (isSceneCut && !this.#selection)) {
+      return undefined;
     }
-    const current = await followRegion(predictor, reference);
-    if (!containsForeground(current)) {
-      return this.#selection && current;
+    scene.previousFrame = predictor;
+    const isDetectionFrame = ++scene.frameCount % DETECTION_INTERVAL === 0;
+    const reference =
+      isDetectionFrame && !this.#selection
+        ? await updateSubjects(predictor, scene)
+        : scene.subjects;
+    const region = await followRegion(predictor, reference);
+    if (!containsForeground(region)) {
+      return this.#selection && searchSelection(predictor, scene);
     }
-    const { box } = current;
-    const previousLogits = resampleRegion(reference, box).logits;
-    const distanceMap = { box: frameBox, logits: new Uint8ClampedArray(distances) };
-    const boxDistances = resampleRegion(distanceMap, box).logits;
-    const logits = current.logits.map((logit, index) =>
-      smoothLogit(logit, previousLogits[index], boxDistances[index]),
-    );
-    if (containsForeground({ box, logits })) {
-      track.region = { box, logits };
+    if (isDetectionFrame && this.#selection) {
+      scene.otherObjects = removeOverlapping(await predictor.predictRegion(imageBox), region);
     }
-    return { box, logits };
+    return smoothRegion(region, reference, { box: imageBox, logits: distances });
   }
 }
 
-/** Returns the region of a frame that has no predecessor. */
-async function findSubjects(predictor: ImagePredictor, selection?: StreamSelection) {
+/** Returns the subjects of a scene's first frame. */
+async function findSubjects(
+  predictor: ImagePredictor,
+  detection: Region,
+  selection?: StreamSelection,
+) {
   if (selection && "box" in selection) {
     return selectBox(predictor, selection.box);
   }
-  let region = await predictor.predictRegion(createBox(predictor.image));
+  let region = detection;
   if (selection) {
     region =
       "point" in selection
-        ? await selectPoints(predictor, region, selection.point)
-        : keepComponents(region, findComponents(region).slice(0, 1));
+        ? await selectPoints(predictor, detection, selection.point)
+        : keepComponents(detection, findComponents(detection).slice(0, 1));
   }
   return containsForeground(region) ? followRegion(predictor, region) : region;
+}
+
+/** Adds the objects that persist in the whole frame, and removes those that stay absent. */
+async function updateSubjects(predictor: ImagePredictor, scene: Scene): Promise<Region> {
+  const detection = await predictor.predictRegion(predictor.imageBox);
+  const subjects = containsForeground(detection)
+    ? keepOverlapping(scene.subjects, combineRegions([detection, scene.detections[0]]))
+    : scene.subjects;
+  const confirmed = scene.detections.map((earlier) => keepOverlapping(detection, earlier));
+  scene.detections = [detection, ...confirmed];
+  return combineRegions([subjects, ...scene.detections.splice(DETECTION_COUNT - 1)]);
+}
+
+/** Returns the largest new object near the selection's last position, or an empty region. */
+async function searchSelection(predictor: ImagePredictor, scene: Scene): Promise<Region> {
+  const detection = await predictor.predictRegion(predictor.imageBox);
+  const candidates = removeOverlapping(detection, scene.otherObjects);
+  const searchBox = padBox(scene.subjects.box, SEARCH_MARGIN);
+  const nearby = findComponents(candidates).filter(({ box }) => boxesOverlap(box, searchBox));
+  const region = keepComponents(candidates, nearby.slice(0, 1));
+  scene.otherObjects = removeOverlapping(detection, region);
+  return region;
 }
 
 /** Runs the model around the subjects of `reference`, and keeps what overlaps them. */
 async function followRegion(predictor: ImagePredictor, reference: Region): Promise<Region> {
   const boxes = findComponents(reference).map(({ box }) => box);
-  const subjectBox = boxes.length > 0 ? computeUnion(boxes) : createBox(predictor.image);
+  const subjectBox = boxes.length > 0 ? computeUnion(boxes) : predictor.imageBox;
   const [region] = await predictUntilContained(
     [padBox(subjectBox, FOLLOW_MARGIN)],
     predictor.image,
     async (box) => keepOverlapping(await predictor.predictRegion(box), reference),
   );
   return region;
-}
-
-/**
- * Blends two encoded logits. Flicker occurs where the model is uncertain, so `previous` has most
- * weight there. A color change indicates motion, where averaging would leave a trail.
- */
-export function smoothLogit(current: number, previous: number, colorDistance: number): number {
-  const probability = computeProbability(current);
-  const rise = probability - computeProbability(previous);
-  const uncertainty = Math.sqrt(probability * (1 - probability));
-  const weight =
-    UNCERTAINTY_GAIN * uncertainty + RISE_GAIN * rise - COLOR_DISTANCE_GAIN * colorDistance;
-  return encodeProbability(probability - clamp(weight, 0, MAX_WEIGHT) * rise);
-}
-
-/** Returns each opaque RGBA pixel's sum of absolute channel differences, in [0, 765]. */
-function computeColorDistances(first: Uint8ClampedArray, second: Uint8ClampedArray): Uint16Array {
-  const distances = new Uint16Array(first.length / 4);
-  for (let index = 0; index < first.length; index++) {
-    distances[index >> 2] += Math.abs(first[index] - second[index]);
-  }
-  return distances;
-}
-
-function isSceneCut(distances: Uint16Array, pixels: Uint8ClampedArray): boolean {
-  let distanceSum = 0;
-  let greenSum = 0;
-  let squaredGreenSum = 0;
-  for (let index = 0; index < distances.length; index++) {
-    const green = pixels[index * 4 + 1];
-    distanceSum += distances[index];
-    greenSum += green;
-    squaredGreenSum += green * green;
-  }
-  const count = distances.length;
-  const contrast = Math.sqrt(squaredGreenSum * count - greenSum * greenSum) / count;
-  return distanceSum / count > SCENE_CUT_CONTRAST_GAIN * contrast + SCENE_CUT_OFFSET;
 }

@@ -2,10 +2,12 @@
 
 import {
   type CompiledModel,
+  type DType,
   loadAndCompile,
   loadLiteRt,
   supportsFeature,
   Tensor,
+  type TypedArray,
 } from "@litertjs/core";
 import { expose, transfer } from "comlink";
 import { type DownloadProgress, downloadFiles, type RemoteFile } from "./download.ts";
@@ -55,9 +57,12 @@ export class ModelRunner {
     const photo = await compileModel(photoBytes, "alpha");
     const frame = await compileModel(frameBytes, "alpha");
     this.#models = { student, photo, frame };
-    const getSize = (model: CompiledModel) => getImageInput(model).shape[1];
     return {
-      inputSizes: { student: getSize(student), photo: getSize(photo), frame: getSize(frame) },
+      inputSizes: {
+        student: getInputSize(student),
+        photo: getInputSize(photo),
+        frame: getInputSize(frame),
+      },
       backendInfo: { backend, threadCount },
     };
   }
@@ -110,6 +115,8 @@ async function compileOnBackend(bytes: Uint8Array, useGpu: boolean, numThreads: 
     try {
       const model = await loadAndCompile(bytes, { accelerator: "webgpu" });
       if (model.isFullyAccelerated) {
+        // The first run compiles the shaders, and fails if the GPU cannot run them.
+        await runModel(model, new ImageData(getInputSize(model), getInputSize(model)));
         return model;
       }
       model.delete();
@@ -120,28 +127,27 @@ async function compileOnBackend(bytes: Uint8Array, useGpu: boolean, numThreads: 
   return loadAndCompile(bytes, { accelerator: "wasm", cpuOptions: { numThreads } });
 }
 
-function getImageInput(model: CompiledModel) {
-  const inputs = model.getInputDetails();
-  return inputs.find(({ name }) => name === "image") ?? inputs[0];
+function getInputSize(model: CompiledModel): number {
+  return Math.max(...model.getInputDetails().map(({ shape }) => shape[1]));
 }
 
-/** Returns the outputs by name. */
-async function runModel(model: CompiledModel, { data }: ImageData, logits?: Float32Array) {
-  const { name, dtype, shape } = getImageInput(model);
+function convertToRgb({ data }: ImageData, dtype: DType): TypedArray {
   const rgb = new (dtype === "uint8" ? Uint8Array : Float32Array)((data.length / 4) * 3);
   for (let source = 0, target = 0; source < data.length; source += 4, target += 3) {
     rgb[target] = data[source];
     rgb[target + 1] = data[source + 1];
     rgb[target + 2] = data[source + 2];
   }
-  const inputs = { [name]: new Tensor(rgb, shape) };
-  if (logits) {
-    inputs.logits = new Tensor(logits as Float32Array<ArrayBuffer>, [
-      1,
-      shape[1] / 4,
-      shape[2] / 4,
-      1,
-    ]);
+  return rgb;
+}
+
+/** Returns the outputs by name. */
+async function runModel(model: CompiledModel, pixels: ImageData, logits?: Float32Array) {
+  const inputs: Record<string, Tensor> = {};
+  for (const { name, dtype, shape } of model.getInputDetails()) {
+    const values =
+      name === "logits" ? (logits ?? new Float32Array(shape[1] ** 2)) : convertToRgb(pixels, dtype);
+    inputs[name] = new Tensor(values as TypedArray, shape);
   }
   const tensors = await model.run(inputs);
   const outputs: Record<string, Float32Array> = {};
