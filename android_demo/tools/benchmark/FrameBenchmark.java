@@ -55,7 +55,8 @@ public class FrameBenchmark {
         ShadowModel.factory = (file, useGpu, threadCount) -> new DesktopInterpreter(file) {
             @Override
             public void runForMultipleInputsOutputs(Object[] inputs, Map<Integer, Object> outputs) {
-                inferenceNanos += measureNanos(() -> super.runForMultipleInputsOutputs(inputs, outputs));
+                inferenceNanos +=
+                        measureNanos(() -> super.runForMultipleInputsOutputs(inputs, outputs));
             }
         };
         try (Segmenter segmenter = Segmenter.open(RuntimeEnvironment.getApplication())) {
@@ -72,9 +73,8 @@ public class FrameBenchmark {
         Files.writeString(Path.of(System.getProperty("output")), rows.toString(1) + "\n");
     }
 
-    private void measureTask(
-            String name, int runCount, String baselineName, Runnable baseline, Supplier<Bitmap> task)
-            throws JSONException {
+    private void measureTask(String name, int runCount, String baselineName, Runnable baseline,
+            Supplier<Bitmap> task) throws JSONException {
         long[] baselineNanos = new long[runCount];
         long[] totalNanos = new long[runCount];
         long[] modelNanos = new long[runCount];

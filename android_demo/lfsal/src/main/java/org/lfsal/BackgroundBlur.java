@@ -72,8 +72,9 @@ final class BackgroundBlur {
         for (int y = 0; y < height; y++) {
             for (int x = 0; x < width; x++) {
                 int minAlpha = 255;
+                int endColumn = Math.min(width, x + 2);
                 for (int row = Math.max(0, y - 1); row < Math.min(height, y + 2); row++) {
-                    for (int column = Math.max(0, x - 1); column < Math.min(width, x + 2); column++) {
+                    for (int column = Math.max(0, x - 1); column < endColumn; column++) {
                         minAlpha = Math.min(minAlpha, pixels[row * width + column] >>> 24);
                     }
                 }
@@ -92,7 +93,8 @@ final class BackgroundBlur {
     private static float[] blurAndTranspose(float[] plane, int width, int height) {
         float[] kernel = new float[2 * KERNEL_RADIUS + 1];
         for (int tap = 0; tap < kernel.length; tap++) {
-            kernel[tap] = (float) Math.exp(-Math.pow((tap - KERNEL_RADIUS) / (double) BLUR_SIGMA, 2) / 2);
+            double distance = (double) (tap - KERNEL_RADIUS) / BLUR_SIGMA;
+            kernel[tap] = (float) Math.exp(-distance * distance / 2);
         }
         float[] output = new float[plane.length];
         float[] paddedRow = new float[width + 2 * KERNEL_RADIUS];

@@ -27,8 +27,8 @@ public final class FrameStream {
 
     /**
      * Segments the next camera frame. With CameraX, pass {@code imageProxy.getImage()} and {@code
-     * imageProxy.getImageInfo().getRotationDegrees()}. The color standard and range are those of the
-     * frame's data space. Without one, as before Android 13, they are a camera's: full-range BT.601.
+     * imageProxy.getImageInfo().getRotationDegrees()}. The color standard and range are those of
+     * the frame's data space. Without one, as before Android 13, they are full-range BT.601.
      *
      * @param frame a {@code YUV_420_888} image, which the caller may close when this method returns
      * @param rotationDegrees the clockwise rotation that makes the frame upright: 0, 90, 180 or 270

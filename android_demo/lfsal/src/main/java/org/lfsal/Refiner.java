@@ -20,7 +20,7 @@ final class Refiner implements AutoCloseable {
         /** The opacity, in the alpha channel. */
         final Bitmap alpha;
 
-        /** The subject's own color, whose alpha is the weight with which it replaces the image's. */
+        /** The subject's own color, with the weight of that color in the alpha channel. */
         final Bitmap foreground;
 
         private Layer(Rect box, Bitmap alpha, Bitmap foreground) {
@@ -80,13 +80,16 @@ final class Refiner implements AutoCloseable {
     private Layer readLayer(Rect box) {
         Bitmap foreground = readAlpha(findTensor(model.outputs, "foreground_weight"));
         Bitmap colors = readColors(findTensor(model.outputs, "foreground"));
-        Bitmaps.drawInStrips(
-                new Canvas(foreground), colors, Bitmaps.getBounds(foreground), PorterDuff.Mode.SRC_IN);
+        Rect bounds = Bitmaps.getBounds(foreground);
+        Bitmaps.drawInStrips(new Canvas(foreground), colors, bounds, PorterDuff.Mode.SRC_IN);
         return new Layer(box, readAlpha(findTensor(model.outputs, "alpha")), foreground);
     }
 
     private static TensorBuffer findTensor(TensorBuffer[] tensors, String name) {
-        return Arrays.stream(tensors).filter(tensor -> tensor.name.matches("(serving_default_)?" + name + "(_output)?")).findFirst().get();
+        return Arrays.stream(tensors)
+                .filter(tensor -> tensor.name.matches("(serving_default_)?" + name + "(_output)?"))
+                .findFirst()
+                .get();
     }
 
     /** Returns white pixels whose alpha is the tensor's value. */

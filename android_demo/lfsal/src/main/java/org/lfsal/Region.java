@@ -134,7 +134,8 @@ final class Region {
         int[] pixels = new int[logits.length];
         float maxAlpha = hasForeground() ? color >>> 24 : 0;
         for (int index = 0; index < pixels.length; index++) {
-            pixels[index] = (int) (getProbability(index) * maxAlpha + 0.5f) << 24 | color & 0xFFFFFF;
+            int alpha = (int) (getProbability(index) * maxAlpha + 0.5f);
+            pixels[index] = alpha << 24 | color & 0xFFFFFF;
         }
         return Bitmaps.createSquare(pixels, size);
     }

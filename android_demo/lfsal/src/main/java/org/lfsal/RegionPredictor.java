@@ -39,7 +39,8 @@ final class RegionPredictor {
     }
 
     Region predictRegion(Rect box) {
-        return regions.computeIfAbsent(box, key -> predictor.predictRegion(getModelInput(box), box));
+        return regions.computeIfAbsent(
+                box, key -> predictor.predictRegion(getModelInput(box), box));
     }
 
     /** Runs the model on the padded box of each subject, and returns disjoint regions. */
@@ -81,7 +82,8 @@ final class RegionPredictor {
                 foregroundCount++;
                 confirmedCount += second.isForeground(index) ? 1 : 0;
             }
-            logits[index] += Math.round(SECOND_PASS_WEIGHT * (second.logits[index] - logits[index]));
+            int difference = second.logits[index] - logits[index];
+            logits[index] += Math.round(SECOND_PASS_WEIGHT * difference);
         }
         // Without its context, a subject can look like background to the model.
         boolean isConfirmed = confirmedCount >= MIN_RECALL * foregroundCount;

@@ -44,8 +44,8 @@ public final class Segmentation {
     /** The refiner's output, or null until a method needs it. */
     private List<Refiner.Layer> layers;
 
-    Segmentation(
-            Segmenter segmenter, Bitmap image, Region coarse, List<Region> regions, boolean isFrame) {
+    Segmentation(Segmenter segmenter, Bitmap image, Region coarse, List<Region> regions,
+            boolean isFrame) {
         this.segmenter = segmenter;
         this.image = image;
         this.coarse = coarse;

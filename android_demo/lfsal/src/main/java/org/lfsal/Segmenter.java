@@ -21,8 +21,8 @@ import java.nio.channels.FileChannel.MapMode;
  * }</pre>
  *
  * <p><b>Threads.</b> The methods block, so do not call them on the UI thread. A CPU segmenter is
- * thread-safe, and runs one inference at a time. A GPU segmenter must be used and closed on the thread
- * that opened it, and throws {@link IllegalStateException} on any other.
+ * thread-safe, and runs one inference at a time. A GPU segmenter must be used and closed on the
+ * thread that opened it, and throws {@link IllegalStateException} on any other.
  */
 public final class Segmenter implements AutoCloseable {
     /** The asset name of the model in the library. */

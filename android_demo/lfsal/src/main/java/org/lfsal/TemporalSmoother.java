@@ -41,7 +41,8 @@ final class TemporalSmoother {
         double pixelCount = pixels.length;
         double greenMean = greenSum / pixelCount;
         double contrast = Math.sqrt(Math.abs(squaredGreenSum / pixelCount - greenMean * greenMean));
-        isSceneCut = distanceSum / pixelCount > SCENE_CUT_CONTRAST_GAIN * contrast + SCENE_CUT_OFFSET;
+        double meanDistance = distanceSum / pixelCount;
+        isSceneCut = meanDistance > SCENE_CUT_CONTRAST_GAIN * contrast + SCENE_CUT_OFFSET;
         distances = new Region(bounds, (int) Math.sqrt(values.length), values);
     }
 

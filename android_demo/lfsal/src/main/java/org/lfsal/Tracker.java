@@ -75,8 +75,8 @@ final class Tracker {
 
     /** Returns the smoothed prediction, or null if the stream has to start again. */
     private Region continueScene(RegionPredictor frame) {
-        TemporalSmoother smoother =
-                new TemporalSmoother(frame.getModelInput(frame.bounds), previousPixels, frame.bounds);
+        int[] pixels = frame.getModelInput(frame.bounds);
+        TemporalSmoother smoother = new TemporalSmoother(pixels, previousPixels, frame.bounds);
         if (smoother.isSceneCut && selection == null) {
             return null;
         }
@@ -105,7 +105,8 @@ final class Tracker {
         if (detections.size() < DETECTION_COUNT) {
             return subjects;
         }
-        return Region.combineRegions(Arrays.asList(subjects, detections.remove(DETECTION_COUNT - 1)));
+        Region persistentObjects = detections.remove(DETECTION_COUNT - 1);
+        return Region.combineRegions(Arrays.asList(subjects, persistentObjects));
     }
 
     /** Returns the largest new object near the selection's last box, or an empty region. */

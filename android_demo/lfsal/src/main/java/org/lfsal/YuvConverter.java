@@ -29,8 +29,8 @@ final class YuvConverter {
     private final int uToBlue;
 
     /**
-     * Takes one of {@link MediaFormat}'s {@code COLOR_STANDARD} and {@code COLOR_RANGE} values each,
-     * which are also those of a data space's fields. Other values mean BT.601 and full range.
+     * Takes {@link MediaFormat}'s {@code COLOR_STANDARD} and {@code COLOR_RANGE} values, which are
+     * also those of a data space's fields. Other values mean BT.601 and full range.
      */
     private YuvConverter(int standard, int range) {
         double redWeight = 0.299;
@@ -58,7 +58,7 @@ final class YuvConverter {
         int dataSpace = 0;
         if (Build.VERSION.SDK_INT >= DATA_SPACE_API_LEVEL) {
             try {
-                // The library compiles against API 26, so that it cannot call a newer API unguarded.
+                // Reflection lets the library compile against API 26, its minimum.
                 dataSpace = (int) Image.class.getMethod("getDataSpace").invoke(frame);
             } catch (ReflectiveOperationException error) {
                 throw new IllegalStateException("cannot read the frame's data space", error);

@@ -86,7 +86,8 @@ public class SegmenterTest {
 
     @Test
     public void maskOutputsDoNotRunRefiner() {
-        Segmentation result = segmenter.createStream().segmentFrame(createBitmap(this::getScenePixel));
+        Segmentation result =
+                segmenter.createStream().segmentFrame(createBitmap(this::getScenePixel));
         assertEquals(Color.WHITE, result.renderMask().getPixel(30, 20));
         assertEquals(Color.GREEN, result.renderOverlay().getPixel(100, 20));
         assertEquals(Color.RED, result.renderPreviewMask(Color.RED).getPixel(15, 20));
@@ -96,10 +97,12 @@ public class SegmenterTest {
     @Test
     public void subjectsAreMeasuredAndSelectable() {
         Rect smallBox = new Rect(80, 20, 100, 30);
-        Bitmap image = createBitmap((x, y) -> smallBox.contains(x, y) ? Color.RED : getScenePixel(x, y));
+        Bitmap image =
+                createBitmap((x, y) -> smallBox.contains(x, y) ? Color.RED : getScenePixel(x, y));
         Segmentation result = segmenter.segmentImage(image);
         List<Subject> subjects = result.getSubjects();
-        assertEquals(List.of(subjectBox, smallBox), subjects.stream().map(Subject::getBox).toList());
+        assertEquals(
+                List.of(subjectBox, smallBox), subjects.stream().map(Subject::getBox).toList());
 
         Subject subject = subjects.get(1);
         assertEquals(200, subject.getArea());

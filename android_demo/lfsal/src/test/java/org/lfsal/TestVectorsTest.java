@@ -38,7 +38,8 @@ import org.robolectric.annotation.GraphicsMode;
 public class TestVectorsTest {
     private static final int SIZE = 256;
 
-    private final FakeStudent student = new FakeStudent(SIZE, TestVectorsTest::computeProbabilities);
+    private final FakeStudent student =
+            new FakeStudent(SIZE, TestVectorsTest::computeProbabilities);
     private JSONObject vectors;
     private Segmenter segmenter;
 
@@ -46,14 +47,15 @@ public class TestVectorsTest {
     public void setUp() throws Exception {
         File file = new File(REPOSITORY, "tests/vectors/pipeline.json");
         vectors = new JSONObject(new String(Files.readAllBytes(file.toPath())));
-        ShadowModel.factory = new FakeRefiner().combineWith((model, useGpu, threadCount) -> student);
+        ShadowModel.factory = new FakeRefiner().combineWith((model, useGpu, threads) -> student);
         segmenter = Segmenter.open(getApplication());
     }
 
     @Test
     public void boxesMatchPython() throws JSONException {
         for (JSONObject vector : listObjects(vectors, "boxes")) {
-            List<Rect> actual = RegionPredictor.selectBoxes(parseRegion(vector), parseBounds(vector));
+            List<Rect> actual =
+                    RegionPredictor.selectBoxes(parseRegion(vector), parseBounds(vector));
             assertEquals(vector.getString("name"), parseBoxes(vector, "expected"),
                     Boxes.mergeBoxes(actual, parseBounds(vector)));
         }
@@ -140,7 +142,8 @@ public class TestVectorsTest {
                     Bitmap cutout =
                             realSegmenter.segmentImage(readBitmap(vector, "image")).renderCutout();
                     double error = computeMeanAlphaError(readBitmap(vector, "matte"), cutout);
-                    assertEquals(modelName + " " + vector, 0, error, vector.getDouble("max_mean_error"));
+                    assertEquals(modelName + " " + vector, 0, error,
+                            vector.getDouble("max_mean_error"));
                 }
             }
         }

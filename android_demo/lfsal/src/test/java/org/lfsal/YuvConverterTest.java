@@ -25,7 +25,9 @@ import org.robolectric.annotation.GraphicsMode;
 @Config(sdk = 36, shadows = ShadowModel.class)
 @GraphicsMode(GraphicsMode.Mode.NATIVE)
 public class YuvConverterTest {
-    private static final int[] COLORS = {Color.BLACK, Color.WHITE, Color.RED, Color.GREEN, Color.BLUE};
+    private static final int[] COLORS = {
+        Color.BLACK, Color.WHITE, Color.RED, Color.GREEN, Color.BLUE
+    };
 
     // The samples of COLORS, as 0xYYUUVV.
     private static final int[] BT601_FULL = {0x008080, 0xFF8080, 0x4C55FF, 0x962C15, 0x1DFF6B};

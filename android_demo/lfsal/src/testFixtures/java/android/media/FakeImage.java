@@ -120,7 +120,8 @@ public final class FakeImage extends Image {
         private FakePlane(int subsampling, int pixelStride) {
             this.pixelStride = pixelStride;
             int lastRowOffset = (height - 1) / subsampling * getRowStride();
-            buffer = ByteBuffer.allocate(lastRowOffset + (width - 1) / subsampling * pixelStride + 1);
+            int lastRowLength = (width - 1) / subsampling * pixelStride + 1;
+            buffer = ByteBuffer.allocate(lastRowOffset + lastRowLength);
         }
 
         private void setSample(int x, int y, int value) {

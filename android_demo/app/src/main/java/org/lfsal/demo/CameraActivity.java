@@ -44,7 +44,7 @@ public final class CameraActivity extends BaseActivity
     private volatile int displayDegrees;
     private volatile boolean blurEnabled;
 
-    /** The tap that selects a subject, as fractions of the frame's sides, or null for all subjects. */
+    /** The selecting tap, as fractions of the frame's sides, or null for all subjects. */
     private volatile PointF selectedPoint;
 
     // Accessed only on the worker thread.
@@ -62,7 +62,7 @@ public final class CameraActivity extends BaseActivity
         previewView = findViewById(R.id.preview);
         overlayView = findViewById(R.id.mask_overlay);
         previewView.setSurfaceTextureListener(this);
-        // The overlay's coordinates are those of the frame, because a mirrored view mirrors its taps.
+        // A mirrored view mirrors its taps too, so they are in the frame's orientation.
         TapListener.attach(overlayView, (x, y) -> {
             if (previewBounds.contains(x, y)) {
                 PointF tap = TapListener.normalizePoint(x, y, previewBounds);

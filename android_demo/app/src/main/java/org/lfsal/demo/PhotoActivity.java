@@ -48,7 +48,7 @@ public final class PhotoActivity extends BaseActivity
     private ImageView resultView;
     private Uri imageUri;
 
-    /** The tap that selects a subject, as fractions of the image's sides, or null for all subjects. */
+    /** The selecting tap, as fractions of the image's sides, or null for all subjects. */
     private volatile PointF selectedPoint;
 
     /** The selection last submitted for imageUri, or null if there is none. */
@@ -190,8 +190,8 @@ public final class PhotoActivity extends BaseActivity
         long startNanos = System.nanoTime();
         automaticResult = segmenter.segmentImage(image);
         double latencyMillis = LatencyStatistics.elapsedMillis(startNanos);
-        int statusId =
-                automaticResult.hasForeground() ? R.string.image_status : R.string.no_subject_status;
+        int statusId = automaticResult.hasForeground()
+                ? R.string.image_status : R.string.no_subject_status;
         imageStatus = getString(statusId, image.getWidth(), image.getHeight(), latencyMillis);
         return selectSubject(selectedPoint);
     }
@@ -216,8 +216,8 @@ public final class PhotoActivity extends BaseActivity
         if (tap == null || result == null) {
             return imageStatus;
         }
-        Segmentation selectedResult = result.select(
-                Selection.ofPoint((int) (tap.x * image.getWidth()), (int) (tap.y * image.getHeight())));
+        Segmentation selectedResult = result.select(Selection.ofPoint(
+                (int) (tap.x * image.getWidth()), (int) (tap.y * image.getHeight())));
         if (!selectedResult.hasForeground()) {
             return getString(R.string.nothing_selected_status);
         }

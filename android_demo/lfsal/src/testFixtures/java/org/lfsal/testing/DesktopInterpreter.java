@@ -50,7 +50,8 @@ public class DesktopInterpreter extends TestInterpreter {
         checkStatus(interpreter.Invoke());
         for (int index = 0; index < outputs.size(); index++) {
             TfLiteTensor tensor = interpreter.output_tensor(index);
-            Pointer.memcpy(new BytePointer(outputs.get(index)), tensor.data().raw(), tensor.bytes());
+            BytePointer output = new BytePointer(outputs.get(index));
+            Pointer.memcpy(output, tensor.data().raw(), tensor.bytes());
         }
     }
 
