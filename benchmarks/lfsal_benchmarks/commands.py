@@ -20,6 +20,9 @@ _THREADS_ARGUMENT = argument(
 _REPORT_ARGUMENT = make_output_argument(
     "add the results to bench.json and report.html in this directory", required=False
 )
+_OVERWRITE_ARGUMENT = argument(
+    "--overwrite", action="store_true", help="replace files that lfsal did not write, except inputs"
+)
 
 
 @command(
@@ -48,11 +51,7 @@ _REPORT_ARGUMENT = make_output_argument(
     DEVICE_ARGUMENT,
     argument("--save-maps", type=Path, help="write the saliency maps to this directory"),
     argument("--per-image", type=Path, help="write per-image scores to this CSV file"),
-    argument(
-        "--overwrite",
-        action="store_true",
-        help="replace files that lfsal did not write, except inputs",
-    ),
+    _OVERWRITE_ARGUMENT,
     JSON_ARGUMENT,
 )
 def evaluate(
@@ -108,6 +107,7 @@ def evaluate(
         "(default), [0, 1], [-1, 1] or [0, 255]",
     ),
     _REPORT_ARGUMENT,
+    _OVERWRITE_ARGUMENT,
     JSON_ARGUMENT,
 )
 def bench(
@@ -117,13 +117,14 @@ def bench(
     seconds: float,
     normalization: str,
     out: Path | None,
+    overwrite: bool,
     as_json: bool,
 ) -> None:
     """Measure the size, latency, memory and accuracy of models on this machine."""
     from lfsal_benchmarks.profiling.runner import benchmark_models
     from lfsal_benchmarks.reporting.report import BenchmarkReport, print_run
 
-    report = BenchmarkReport(out) if out else None
+    report = BenchmarkReport(out, overwrite) if out else None
     run = benchmark_models(models, threads, data, seconds, normalization, add_galleries=bool(out))
     print_run(run, as_json)
     if report:
@@ -148,6 +149,7 @@ def bench(
         "libLiteRt*.so files next to it",
     ),
     _REPORT_ARGUMENT,
+    _OVERWRITE_ARGUMENT,
     JSON_ARGUMENT,
 )
 def bench_android(
@@ -157,6 +159,7 @@ def bench_android(
     delegates: list[str] | None,
     benchmark_model: Path | None,
     out: Path | None,
+    overwrite: bool,
     as_json: bool,
 ) -> int:
     """Measure TFLite files on an Android device, through adb.
@@ -167,7 +170,7 @@ def bench_android(
     from lfsal_benchmarks.android.runner import benchmark_on_device
     from lfsal_benchmarks.reporting.report import BenchmarkReport, print_run
 
-    report = BenchmarkReport(out) if out else None
+    report = BenchmarkReport(out, overwrite) if out else None
     run = benchmark_on_device(files, delegates or ["cpu", "gpu"], threads, serial, benchmark_model)
     print_run(run, as_json)
     if report:
@@ -192,8 +195,7 @@ def claims(
 ) -> None:
     """Check the size and speed claims of DUT-LFSaliency, and compare accuracy with the papers."""
     with require_extra("bench", "lfsal claims"):
-        from lfsal_benchmarks.paper_accuracy import score_pretrained_models
-        from lfsal_benchmarks.paper_claims import verify_claims
+        from lfsal_benchmarks.paper_claims import score_pretrained_models, verify_claims
 
     # Scoring is first, so that an invalid dataset fails early.
     tables = score_pretrained_models(data, device) if data else {}

@@ -1,20 +1,22 @@
-"""The size and speed claims of the DUT-LFSaliency paper, compared with local measurements."""
+"""The claims of the DUT-LFSaliency paper, compared with local measurements."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import TypedDict
 
 import torch
 
 from lfsal.console import console
 from lfsal.errors import LfsalError
-from lfsal.filesystem import get_size_bytes
-from lfsal.model_registry import BUNDLED_MODEL_PATH, DEFAULT_MODEL, resolve_model_path
+from lfsal.model_registry import DEFAULT_MODEL, OPTIONAL_MODELS, list_pretrained_checkpoints
 from lfsal.parallel import get_cpu_count
+from lfsal_benchmarks.comparison.evaluation import plan_evaluations
+from lfsal_benchmarks.comparison.results_table import build_comparison_table
+from lfsal_benchmarks.comparison.table import ComparisonTable
 from lfsal_benchmarks.profiling.system_info import get_system_info
-from lfsal_benchmarks.profiling.targets import load_benchmark_target
 from lfsal_benchmarks.profiling.timing import measure_median_latencies
 from lfsal_benchmarks.profiling.torch_models import count_parameters, make_forward_function
 from lfsal_benchmarks.reporting.tables import format_number
@@ -32,10 +34,6 @@ ATAFNET_SIZE_MB = 291.5
 ATAFNET_FPS = 21
 SIZE_REDUCTION_PERCENT = 83
 
-# This project's targets for the exported default model, relative to the teacher.
-TARGET_SIZE_RATIO = 20
-TARGET_SPEEDUP = 500
-
 SIZE_TOLERANCE = 0.05
 """Maximum relative difference between a measured size and the paper's."""
 
@@ -46,7 +44,6 @@ _OTHER_MODEL_LABELS = {
     DEFAULT_MODEL: DEFAULT_MODEL,
     "gfrnet": "GFRNet",
 }
-_INT8_FILE_NAME = f"{DEFAULT_MODEL}-int8.tflite"
 _BYTES_PER_PARAMETER = 4
 
 
@@ -78,10 +75,10 @@ class ClaimsReport(TypedDict):
 
 @dataclass(frozen=True)
 class Measurements:
-    """Measured values, by recipe name or file name. The field names are JSON keys.
+    """Measured values, by recipe name. The field names are JSON keys.
 
     Attributes:
-        mb: Size of the fp32 parameters, or of the file, in megabytes.
+        mb: Size of the fp32 parameters, in megabytes.
         cpu_ms: Median CPU latency in milliseconds.
         gpu_ms: Median GPU latency in milliseconds; empty if no GPU was requested.
         gpu_peak_mb: Peak GPU memory in megabytes; empty if no GPU was requested.
@@ -133,9 +130,35 @@ def verify_claims(
     return {
         "machine": system_info,
         "method": describe_method(system_info),
-        "claims": [*evaluate_paper_claims(measurements), *evaluate_project_targets(measurements)],
+        "claims": [*evaluate_paper_claims(measurements), *compare_other_models(measurements)],
         "measured": asdict(measurements),
     }
+
+
+def score_pretrained_models(dataset_path: Path, device: str) -> dict[str, ComparisonTable]:
+    """Score every installed pretrained model.
+
+    Args:
+        dataset_path: A labelled dataset: `DIR`, or `DIR@LIST`.
+        device: The PyTorch device type.
+
+    Returns:
+        Under `rgb`, the RGB models and, for one of the papers' test sets, the published rows. Under
+        `focal_stack`, the teachers that require a focal stack, if any are installed.
+
+    Raises:
+        LfsalError: If the dataset is invalid, or `device` is unavailable.
+    """
+    installed_names = list_pretrained_checkpoints()
+    names = [name for name in (DEFAULT_MODEL, *OPTIONAL_MODELS) if name in installed_names]
+    evaluations = plan_evaluations([dataset_path], names, device)
+    if not evaluations[0].published_name:
+        console.print(f"{dataset_path} is not one of the papers' test sets, so no row is quoted")
+    results = [evaluation.run().to_row() for evaluation in evaluations]
+    tables = {"rgb": build_comparison_table([row for row in results if "stacks" not in row])}
+    if teacher_results := [row for row in results if "stacks" in row]:
+        tables["focal_stack"] = build_comparison_table(teacher_results, table_ids=())
+    return tables
 
 
 def describe_method(system_info: SystemInfo) -> str:
@@ -144,7 +167,7 @@ def describe_method(system_info: SystemInfo) -> str:
     return (
         f"{system_info['name']}, threads: {system_info['threads']}, GPU: {gpu}. "
         "The DUT-LFSaliency networks have untrained weights, which do not affect size or speed. "
-        "Unless a row names a file, sizes are fp32 parameters, and speeds are PyTorch in fp32 at "
+        "Sizes are fp32 parameters, and speeds are PyTorch in fp32 at "
         f"batch size 1 and 256 pixels. A size claim holds within {SIZE_TOLERANCE:.0%}. The paper's "
         "frame rates were measured on a GTX 1080 Ti, and ATAFNet's values are quoted from the "
         "paper."
@@ -194,14 +217,14 @@ def evaluate_paper_claims(measurements: Measurements) -> Iterator[ClaimRow]:
     yield _make_row(f"The student is 5 times as fast as ATAFNet ({ATAFNET_FPS} FPS, quoted)", None)
 
 
-def evaluate_project_targets(measurements: Measurements) -> Iterator[ClaimRow]:
-    """Compare the remaining models and the exported files with the teacher.
+def compare_other_models(measurements: Measurements) -> Iterator[ClaimRow]:
+    """Compare the models that are not in the paper with the teacher.
 
     Args:
         measurements: Must include `focal`.
 
     Yields:
-        Size and speed rows for each remaining model, then one row per project target.
+        Size and speed rows for each remaining model.
     """
     for name, label in _OTHER_MODEL_LABELS.items():
         if name not in measurements.mb:
@@ -209,16 +232,6 @@ def evaluate_project_targets(measurements: Measurements) -> Iterator[ClaimRow]:
         yield _make_row(f"{label}: size", f"{format_number(measurements.mb[name])} MB")
         for device, latencies in measurements.get_latencies_by_device().items():
             yield _make_ratio_row(f"{label}: speed against the teacher ({device})", latencies, name)
-
-    claim = f"Our goal: {_INT8_FILE_NAME} is {TARGET_SIZE_RATIO} times smaller than the teacher"
-    yield _make_ratio_row(claim, measurements.mb, _INT8_FILE_NAME, min_ratio=TARGET_SIZE_RATIO)
-    runtimes = {BUNDLED_MODEL_PATH.name: "ONNX Runtime", _INT8_FILE_NAME: "LiteRT"}
-    for file_name, runtime in runtimes.items():
-        claim = (
-            f"Our goal: {file_name} in {runtime} is {TARGET_SPEEDUP} times as fast as the teacher "
-            "(CPU)"
-        )
-        yield _make_ratio_row(claim, measurements.cpu_ms, file_name, min_ratio=TARGET_SPEEDUP)
 
 
 @contextmanager
@@ -247,18 +260,10 @@ def _build_untrained_model(recipe_name: str) -> SaliencyModel:
 def _measure_models(
     models: Mapping[str, SaliencyModel], thread_count: int, use_cuda: bool
 ) -> Measurements:
-    """Return measurements of `models` and, on the CPU, of the default model's exported files."""
     sizes_mb = {
         name: count_parameters(model) * _BYTES_PER_PARAMETER / 1e6 for name, model in models.items()
     }
     functions = {name: make_forward_function(model) for name, model in models.items()}
-    int8_path = resolve_model_path(DEFAULT_MODEL).with_name(_INT8_FILE_NAME)
-    for path in (BUNDLED_MODEL_PATH, int8_path):
-        if not path.exists():  # The wheel does not include the int8 file.
-            continue
-        sizes_mb[path.name] = get_size_bytes(path) / 1e6
-        if run_model_only := load_benchmark_target(path, thread_count).run_model_only:
-            functions[path.name] = run_model_only
     cpu_ms = measure_median_latencies(functions, duration_seconds=1, min_round_count=1)
     if not use_cuda:
         return Measurements(sizes_mb, cpu_ms)
@@ -294,8 +299,6 @@ def _make_ratio_row(
     claim: str, values: Mapping[str, float], name: str, min_ratio: float | None = None
 ) -> ClaimRow:
     """Return a row for the teacher's value divided by `values[name]`."""
-    if name not in values:
-        return _make_row(claim, None)
     ratio = values[_TEACHER] / values[name]
     holds = None if min_ratio is None else ratio >= min_ratio
     return _make_row(claim, f"{format_number(ratio)} times", holds)

@@ -15,14 +15,18 @@ from PIL import Image
 import lfsal
 from lfsal.arguments import argument, command
 from lfsal.array_types import UInt8Array
-from lfsal.model_registry import BUNDLED_MODEL_PATH, list_pretrained_checkpoints
+from lfsal.model_registry import (
+    BUNDLED_MODEL_PATH,
+    DEFAULT_MODEL,
+    OPTIONAL_MODELS,
+    list_pretrained_checkpoints,
+)
+from lfsal_benchmarks.profiling.targets import is_light_field_checkpoint
 from lfsal_export.sample_images import PARITY_IMAGE_PATHS
-from lfsal_training.checkpoint import read_header
 
 REPOSITORY_ROOT = Path(__file__).resolve().parents[2]
 MASK_DIRECTORY = REPOSITORY_ROOT / "tests" / "fixtures" / "pretrained_masks"
 MASK_SIZE = 64
-_FOCAL_STACK_MODEL_KINDS = ("focal", "gfrnet")
 
 
 def list_model_paths() -> list[Path]:
@@ -30,7 +34,7 @@ def list_model_paths() -> list[Path]:
     checkpoint_paths = [
         path
         for path in list_pretrained_checkpoints().values()
-        if read_header(path).model.kind not in _FOCAL_STACK_MODEL_KINDS
+        if path.stem in (DEFAULT_MODEL, *OPTIONAL_MODELS) and not is_light_field_checkpoint(path)
     ]
     tflite_path = REPOSITORY_ROOT / "weights" / "mobile-int8.tflite"
     return [*checkpoint_paths, BUNDLED_MODEL_PATH, tflite_path]

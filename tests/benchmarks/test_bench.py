@@ -15,9 +15,9 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image, ImageOps
 
 from helpers import ASTRONAUT, ROOT, compute_iou
-from lfsal.filesystem import lock_directory
+from lfsal.errors import LfsalError
 from lfsal.model_registry import BUNDLED_MODEL_PATH
-from lfsal_benchmarks.profiling import timing
+from lfsal_benchmarks.profiling import runner, timing
 from lfsal_benchmarks.profiling.targets import load_benchmark_target
 from lfsal_benchmarks.reporting import report
 from lfsal_benchmarks.reporting.scatter_plot import PlotPoint, render_scatter_plot
@@ -43,6 +43,13 @@ def create_brightness_model(path, input_channels=3, image_size=(32, 48), output_
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     onnx.save(model, path)
     return path
+
+
+@pytest.fixture(autouse=True)
+def skip_cold_start(request, monkeypatch):
+    """Avoid a subprocess per model, except in the test that checks its measurements."""
+    if request.function is not test_bench_measures_checkpoint_onnx_and_tflite_consistently:
+        monkeypatch.setattr(runner, "measure_cold_start", lambda *_: {})
 
 
 def run_bench(cli, *arguments):
@@ -172,11 +179,15 @@ def test_report_does_not_overwrite_unrelated_files(cli, tmp_path, file_name):
     assert (tmp_path / file_name).read_text() == "[1]"
 
 
-def test_report_does_not_overwrite_unrelated_html_beside_bench_json(cli, tmp_path):
-    shutil.copy(STORED_REPORT_PATH, tmp_path)
-    (tmp_path / "report.html").write_text("<p>notes")
-    assert "not written by lfsal" in cli("bench", BUNDLED_MODEL_PATH, "-o", tmp_path).err
-    assert (tmp_path / "report.html").read_text() == "<p>notes"
+def test_edited_report_is_replaced_only_with_overwrite(tmp_path):
+    stored_run = json.loads(STORED_REPORT_PATH.read_text())["runs"][0]
+    report.BenchmarkReport(tmp_path).add_run(stored_run)
+    with (tmp_path / "report.html").open("a") as file:
+        file.write("<p>notes")
+    with pytest.raises(LfsalError, match="pass --overwrite"):
+        report.BenchmarkReport(tmp_path)
+    report.BenchmarkReport(tmp_path, overwrite=True).add_run(stored_run)
+    assert len(json.loads((tmp_path / "bench.json").read_text())["runs"]) == 2
 
 
 def test_report_keeps_every_concurrent_run(tmp_path):
@@ -194,15 +205,6 @@ def test_report_keeps_every_concurrent_run(tmp_path):
     assert sorted(run["models"][0]["model"] for run in runs) == model_names
     html = (tmp_path / "report.html").read_text()
     assert all(name in html for name in model_names)
-
-
-def test_bench_rejects_locked_directory_before_measuring(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "LOCK_TIMEOUT_SECONDS", 0.1)
-    with lock_directory(tmp_path):
-        run = cli("bench", BUNDLED_MODEL_PATH, "-o", tmp_path)
-    assert run.code == 1
-    (message,) = run.err.splitlines()
-    assert "is locked by another lfsal process" in message
 
 
 def test_scatter_plot_has_logarithmic_x_axis_and_upward_y_axis():

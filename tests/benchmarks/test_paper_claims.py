@@ -30,13 +30,16 @@ def test_sizes_and_speedups_get_verdicts_but_frame_rates_do_not():
     assert [row["measured"] for row in rows[1:3]] == ["12.5 FPS", "12.5 FPS, 900 MB of GPU memory"]
 
 
-def test_claims_on_cpu_verifies_sizes_and_omits_gpu_rows(cli):
+def test_claims_on_cpu_verifies_sizes_and_omits_gpu_rows(cli, monkeypatch):
+    # One forward pass of the teacher takes ten seconds.
+    monkeypatch.setattr(
+        paper_claims, "measure_median_latencies", lambda functions, **_: dict.fromkeys(functions, 1)
+    )
     result = json.loads(cli("claims", "--json").out)
     verdicts = {row["claim"]: row["verdict"] for row in result["claims"]}
     assert verdicts["The teacher is 92.5 MB"] == "holds"
     assert verdicts["The ResNet18 student is 47 MB"] == "holds"
     assert verdicts["The VGG16 student is 47 MB"] == "does not hold"
-    assert verdicts["Our goal: mobile-int8.tflite is 20 times smaller than the teacher"] == "holds"
     assert not any("GPU" in claim for claim in verdicts)
     assert list(result["measured"]) == ["mb", "cpu_ms", "gpu_ms", "gpu_peak_mb"]
     assert "untrained" in result["method"]
@@ -44,6 +47,8 @@ def test_claims_on_cpu_verifies_sizes_and_omits_gpu_rows(cli):
 
 def test_claims_scores_rgb_models_and_focal_teachers_apart(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(paper_claims, "verify_claims", lambda **_: {"claims": []})
+    installed_names = ["mobile", "shufflenet", "focal-light", "refiner"]
+    monkeypatch.setattr(paper_claims, "list_pretrained_checkpoints", lambda: installed_names)
     monkeypatch.setattr(
         "lfsal_benchmarks.comparison.evaluation.identify_test_set", lambda *_: "LFSD"
     )
@@ -53,11 +58,11 @@ def test_claims_scores_rgb_models_and_focal_teachers_apart(cli, tmp_path, monkey
     tables = json.loads(run.out)["accuracy"]
     rgb_rows = tables["rgb"]["rows"]
     measured_methods = {row["method"] for row in rgb_rows if row["scores"] == "measured"}
-    assert measured_methods == {"mobile", "shufflenet", "resnet18", "vgg16", "large"}
-    assert len(rgb_rows) == 5 + 4 + 8 + 25 + 13
+    assert measured_methods == {"mobile", "shufflenet"}
+    assert len(rgb_rows) == 2 + 4 + 8 + 25 + 13
     assert "DUTS-TR" in " ".join(tables["rgb"]["notes"])
     teacher_rows = tables["focal_stack"]["rows"]
-    assert [row["method"] for row in teacher_rows] == ["focal-light", "gfrnet-light"]
+    assert [row["method"] for row in teacher_rows] == ["focal-light"]
     assert "rendered from synthetic depth" in tables["focal_stack"]["notes"][-1]
 
 

@@ -22,11 +22,6 @@ from lfsal_benchmarks.reporting.tables import (
 from lfsal_benchmarks.result_types import BenchmarkRun, Gallery, ResultRow
 from lfsal_export.sample_images import PARITY_IMAGE_PATHS, SAMPLE_IMAGE_DIRECTORY
 
-DOCUMENT_PREFIX = (
-    '<!doctype html><html lang="en"><meta charset="utf-8"><title>lfsal benchmark</title>'
-)
-"""The start of every report, including those of earlier releases."""
-
 THUMBNAIL_SIZE = 144
 """The longer side of a thumbnail, in pixels."""
 
@@ -64,7 +59,7 @@ def render_html(runs: Sequence[BenchmarkRun]) -> str:
     """Return an HTML document for `runs`, with no scripts and no external resources."""
     sections = "".join(fragment for run in runs for fragment in _render_run(run))
     return (
-        f"{DOCUMENT_PREFIX}"
+        '<!doctype html><html lang="en"><meta charset="utf-8"><title>lfsal benchmark</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<style>{_STYLESHEET}</style><h1>lfsal benchmark</h1>"
         f"<p>{_METHOD_DESCRIPTION}</p>{sections}</html>"

@@ -1,24 +1,20 @@
 """Writing benchmark runs to stdout, `bench.json` and `report.html`."""
 
 import json
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from filelock import FileLock
 
 from lfsal.console import console, print_table
 from lfsal.errors import LfsalError, ModelError
-from lfsal.filesystem import lock_directory, write_atomically
+from lfsal.filesystem import validate_outputs, write_output
 from lfsal.metadata import parse_versioned_json
-from lfsal_benchmarks.reporting.html import DOCUMENT_PREFIX, render_html
+from lfsal_benchmarks.reporting.html import render_html
 from lfsal_benchmarks.reporting.tables import BENCHMARK_COLUMNS, format_system_info, format_table
 from lfsal_benchmarks.result_types import BenchmarkRun
 
 REPORT_FORMAT_VERSION = 1
-LOCK_TIMEOUT_SECONDS = 30
-"""Maximum time to wait for another process to release the output directory."""
-
-_LOCK_POLL_INTERVAL_SECONDS = 0.05
+_LOCK_FILE_NAME = ".bench.lock"
 
 
 class BenchmarkReport:
@@ -29,49 +25,27 @@ class BenchmarkReport:
 
     Args:
         output_directory: The directory, which may contain an earlier report.
+        overwrite: Whether to replace a `report.html` that lfsal did not write, or that was edited.
 
     Raises:
-        LfsalError: If adding a run would overwrite a file that is not a supported report, or if
-            the directory stays locked for `LOCK_TIMEOUT_SECONDS`, as during training.
+        LfsalError: If `bench.json` is not a supported report, or `report.html` is protected.
     """
 
-    def __init__(self, output_directory: Path) -> None:
-        self._directory = output_directory
+    def __init__(self, output_directory: Path, overwrite: bool = False) -> None:
         self._json_path = output_directory / "bench.json"
         self._html_path = output_directory / "report.html"
-        if output_directory.exists():
-            with _wait_for_lock(output_directory):
-                self._read_stored_runs()
+        self._lock = FileLock(output_directory / _LOCK_FILE_NAME)
+        _read_runs(self._json_path)
+        validate_outputs([self._html_path], overwrite=overwrite)
 
     def add_run(self, run: BenchmarkRun) -> None:
         """Prepend `run` to the runs that are stored now, and rewrite both files."""
-        with _wait_for_lock(self._directory):
-            runs = [run, *self._read_stored_runs()]
+        with self._lock:
+            runs = [run, *_read_runs(self._json_path)]
             json_text = json.dumps({"format_version": REPORT_FORMAT_VERSION, "runs": runs})
-            contents = {self._json_path: json_text, self._html_path: render_html(runs)}
-            for path, text in contents.items():
-                with write_atomically(path) as temporary_path:
-                    temporary_path.write_text(text, encoding="utf-8", errors="replace")
+            write_output(self._json_path, json_text.encode())
+            write_output(self._html_path, render_html(runs).encode(errors="replace"))
         console.print(f"Report: {self._html_path}")
-
-    def _read_stored_runs(self) -> list[BenchmarkRun]:
-        """Return the runs in `bench.json`.
-
-        Raises:
-            LfsalError: If either file exists and cannot be rewritten without loss.
-        """
-        runs = _read_runs(self._json_path) if self._json_path.exists() else []
-        if not self._html_path.exists():
-            return runs
-        if not self._json_path.exists():
-            raise LfsalError(
-                f"--out would overwrite {self._html_path}, which has no accompanying bench.json"
-            )
-        if not self._html_path.read_bytes().startswith(DOCUMENT_PREFIX.encode()):
-            raise LfsalError(
-                f"--out would overwrite {self._html_path}, which was not written by lfsal"
-            )
-        return runs
 
 
 def print_run(run: BenchmarkRun, as_json: bool) -> None:
@@ -86,27 +60,9 @@ def print_run(run: BenchmarkRun, as_json: bool) -> None:
         print_table(*format_table(run["models"], [*BENCHMARK_COLUMNS, "note"]))
 
 
-@contextmanager
-def _wait_for_lock(directory: Path) -> Iterator[None]:
-    """Hold the lock on `directory` for the duration of the block.
-
-    Raises:
-        LfsalError: If the lock is still held after `LOCK_TIMEOUT_SECONDS`.
-    """
-    deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
-    with ExitStack() as exit_stack:
-        while True:
-            try:
-                exit_stack.enter_context(lock_directory(directory))
-                break
-            except LfsalError:
-                if time.monotonic() >= deadline:
-                    raise
-                time.sleep(_LOCK_POLL_INTERVAL_SECONDS)
-        yield
-
-
 def _read_runs(path: Path) -> list[BenchmarkRun]:
+    if not path.exists():
+        return []
     try:
         return parse_versioned_json(path.read_bytes(), REPORT_FORMAT_VERSION)["runs"]
     except (ModelError, ValueError, KeyError, TypeError) as error:
