@@ -1,4 +1,5 @@
 MODELS ?= mobile
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadgroup
 BIN := .venv/bin
 VENV := .venv/pyvenv.cfg
 DEV_PACKAGES := .venv/.installed
@@ -10,10 +11,10 @@ SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh */scripts/*.sh */tools/*.sh tes
 # Tests start many processes, and each would compile PyTorch's bytecode again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: export install test test-web test-arm aar apk npm web lint bundle constraints clean FORCE
+.PHONY: export install test test-all test-web test-arm aar apk npm web lint bundle constraints clean FORCE
 
 export: $(DEV_PACKAGES)
-	$(BIN)/lfsal export $(MODELS) -o build/models $(if $(DATA),--data "$(DATA)")
+	$(BIN)/lfsal export $(MODELS) refiner -o build/models --overwrite $(if $(DATA),--data "$(DATA)")
 
 # Installs the runtime, without PyTorch, into .venv. `make install EXTRAS=train,tflite` adds extras.
 install: $(VENV)
@@ -22,7 +23,11 @@ install: $(VENV)
 # The linters and the web tests each use about one core, so they run side by side.
 test:
 	$(MAKE) --jobs 2 lint test-web
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST)
+
+# Also exports every student in every format and precision.
+test-all: PYTEST += --all
+test-all: test
 
 test-web: $(WEB_PACKAGES)
 	$(NPM) test
@@ -54,13 +59,9 @@ lint: $(DEV_PACKAGES) $(WEB_PACKAGES)
 	$(BIN)/lint-imports
 	$(NPM) run lint
 
-# Regenerates the committed exports of weights/mobile.safetensors. Run it when that file changes.
+# Regenerates the committed exports. After changing one checkpoint, pass it: `make bundle ONLY=large`.
 bundle: $(DEV_PACKAGES)
-	$(BIN)/lfsal export mobile -o build/models --format onnx --format tflite
-	cp build/models/mobile-fp16.onnx runtime/lfsal/mobile.onnx
-	cp build/models/mobile-int8.tflite weights/
-	$(BIN)/lfsal export mobile -o build/models --format tflite --precision fp16 --input-type float32
-	cp build/models/mobile-fp16-float-input.tflite weights/
+	$(BIN)/python scripts/bundle_models.py $(ONLY)
 	$(BIN)/python benchmarks/scripts/record_matte_vectors.py
 
 # Keeps the pinned versions where possible. `make constraints UPGRADE=1` takes the latest ones.

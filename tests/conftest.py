@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from typing import NamedTuple
 
 import pytest
@@ -12,8 +13,24 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tests expect the CPU's determinis
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import lfsal
-from helpers import create_dataset
+from helpers import TEST_REFINER_SIZE, create_dataset
 from lfsal.cli import main
+
+EXPORTED_NAME_PATTERN = re.compile(
+    r"(?P<model>\w+)(?P<matte>-matte)?-(?P<precision>\w+(-full)?)(?P<float_input>-float-input)?"
+    r"(?P<suffix>\.\w+)"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked `exhaustive`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        deselected = [item for item in items if item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=deselected)
+        items[:] = [item for item in items if item not in deselected]
 
 
 class CliResult(NamedTuple):
@@ -64,12 +81,36 @@ def data(tmp_path):
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):
-    """Return a memoized function from a pretrained model name to `{file name: ExportResult}`."""
-    from lfsal_export.pipeline import export
+    """Return a function from a file name, such as `mobile-int8.onnx`, to its `ExportResult`.
+
+    A worker traces each model once per format and exports each file once, so tests that use the
+    same model belong in one `xdist_group`. An export that fails the parity check fails the test.
+    """
+    from lfsal_export import formats, pipeline
+    from lfsal_training.checkpoint import load_checkpoint
+
+    directory = tmp_path_factory.mktemp("exports")
+    load_checkpoint_once = functools.cache(load_checkpoint)
+    create_converter_once = functools.cache(formats.create_converter)
+    format_names = {suffix: name for name, suffix in formats.FORMAT_SUFFIXES.items()}
 
     @functools.cache
-    def export_pretrained_model(model_name):
-        results = export(model_name, tmp_path_factory.mktemp(model_name))
-        return {result.path.name: result for result in results}
+    def export_file(file_name):
+        match = EXPORTED_NAME_PATTERN.fullmatch(file_name)
+        if format_names[match["suffix"]] not in formats.AVAILABLE_FORMATS:
+            pytest.skip(f"the converter for {file_name} is not installed")
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(pipeline, "create_converter", create_converter_once)
+            (result,) = pipeline.export(
+                load_checkpoint_once(match["model"]),
+                directory,
+                [format_names[match["suffix"]]],
+                [match["precision"]],
+                size=TEST_REFINER_SIZE if match["matte"] or match["model"] == "refiner" else None,
+                input_type="float32" if match["float_input"] else "uint8",
+                matte=bool(match["matte"]),
+            )
+        assert (result.path.name, result.failures) == (file_name, [])
+        return result
 
-    return export_pretrained_model
+    return export_file

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ from lfsal_export.sample_images import SAMPLE_IMAGE_DIRECTORY
 ROOT = Path(__file__).parents[1]
 ASTRONAUT = SAMPLE_IMAGE_DIRECTORY / "parity" / "astronaut.jpg"
 SHARED = Path(os.environ.get("LFSAL_TEST_DATA", ROOT.parent / "shared" / "data"))
+TEST_REFINER_SIZE = 320
+"""The size of the tests' exports of the refiner: small, and not a multiple of a student's."""
 
 _TINY_TRAINING = ["train.pretrained=false", "train.batch=4", "train.epochs=2"]
 TINY = [
@@ -50,6 +54,16 @@ def require_research_data(name):
     directory = SHARED / name
     if not directory.is_dir():
         pytest.skip(f"requires the directory {name} under LFSAL_TEST_DATA")
+    return directory
+
+
+def run_uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def create_environment(directory, *requirements, python=sys.executable):
+    run_uv("venv", "--no-project", "--python", python, directory)
+    run_uv("pip", "install", "--python", directory / "bin/python", *requirements)
     return directory
 
 

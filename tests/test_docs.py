@@ -102,7 +102,8 @@ def working_directory(tmp_path, monkeypatch):
 def create_exported_model(working_directory):
     model_directory = working_directory / "build" / "models"
     model_directory.mkdir(parents=True)
-    shutil.copy(BUNDLED_MODEL_PATH, model_directory / "mobile-fp16.onnx")
+    # A matte file has the same interface.
+    shutil.copy(BUNDLED_MODEL_PATH, model_directory / "mobile-matte-fp16.onnx")
 
 
 def configure_tiny_training(working_directory, monkeypatch):

@@ -1,49 +1,23 @@
 """The wheel, installed in separate environments outside the checkout."""
 
 import json
-import shutil
+import os
+import shlex
 import subprocess
-import sys
 import zipfile
 from email import message_from_bytes
 from pathlib import PurePosixPath
 
-import numpy as np
 import pillow_heif
 import pytest
 from packaging.specifiers import SpecifierSet
 from PIL import Image
 
 import lfsal
-from helpers import ASTRONAUT, ROOT, compute_iou
-from lfsal.image.decoding import DecodedImage
-from lfsal_export.sample_images import PARITY_IMAGE_PATHS
+from helpers import ASTRONAUT, ROOT, compute_iou, create_environment, run_uv
+from lfsal.model_registry import OPTIONAL_MODELS
 
-pytestmark = pytest.mark.xdist_group("exported")
-
-PYTHON_3_11 = shutil.which("python3.11", path="/usr/bin")
-TFLITE_RUNTIME_SCRIPT = """
-import sys, numpy
-from tflite_runtime.interpreter import Interpreter
-interpreter = Interpreter(sys.argv[1])
-interpreter.allocate_tensors()
-outputs = []
-for pixels in numpy.load("input.npy"):
-    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels[None])
-    interpreter.invoke()
-    outputs.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0, ..., 0])
-numpy.save("output.npy", outputs)
-"""
-
-
-def run_uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
-
-
-def create_environment(directory, *requirements, python=sys.executable):
-    run_uv("venv", "--no-project", "--python", python, directory)
-    run_uv("pip", "install", "--python", directory / "bin/python", *requirements)
-    return directory
+pytestmark = pytest.mark.xdist_group("install")
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +41,11 @@ def base_environment(wheel, tmp_path_factory):
 
 @pytest.fixture
 def run_lfsal(base_environment, tmp_path):
-    def run_command(*arguments):
+    def run_command(*arguments, **variables):
         command = [base_environment / "bin/lfsal", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True
+        )
 
     return run_command
 
@@ -84,7 +60,10 @@ def test_wheel_contains_data_files(wheel_paths):
     assert any(name.endswith("/mobile.toml") for name in recipe_names)
     expected = recipe_names | {
         "lfsal/mobile.onnx",
+        "lfsal/refiner-frame.onnx",
+        "lfsal/refiner-photo.onnx",
         "lfsal/weights/mobile.safetensors",
+        "lfsal/weights/refiner.safetensors",
         "lfsal_export/images/CREDITS.md",
     }
     assert expected <= {str(path) for path in wheel_paths}
@@ -141,24 +120,51 @@ def test_base_install_names_missing_extra(run_lfsal, extra, arguments):
     assert f'pip install ".[{extra}]"' in line
 
 
-@pytest.mark.skipif(not PYTHON_3_11, reason="tflite-runtime needs Linux and Python 3.11")
-def test_tflite_exports_run_in_legacy_runtime(tmp_path, exported):
-    # Many apps still embed this predecessor of LiteRT.
+def test_models_wheel_makes_every_name_resolve(run_lfsal, tmp_path):
+    assert "pip install ./weights" in run_lfsal("info", "resnet18").stderr
+    run_uv("build", "--wheel", "--out-dir", tmp_path, ROOT / "weights")
+    directory = tmp_path / "packages"
+    run_uv("pip", "install", "--no-cache", "--target", directory, *tmp_path.glob("*.whl"))
+
+    checkpoint_names = {path.stem for path in directory.glob("lfsal_models/*.safetensors")}
+    assert checkpoint_names == set(OPTIONAL_MODELS)
+    for name in ("large", "shufflenet", "resnet18", "vgg16"):
+        process = run_lfsal("info", name, "--json", PYTHONPATH=str(directory))
+        assert json.loads(process.stdout)["name"] == name
+    assert '".[train]"' in run_lfsal("info", "focal-light", PYTHONPATH=str(directory)).stderr
+
+
+def test_git_install_gives_command_that_installs_large(tmp_path):
+    repository = tmp_path / "repository"
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    git += ["-c", "core.compression=0", f"--git-dir={repository}"]
+    subprocess.run([*git, "init", "--quiet", "--bare"], check=True)
+    patterns = ["*.*", "LICENSE", "VERSION", "runtime", "training", "export", "benchmarks"]
+    patterns += [
+        f"weights/{name}*" for name in ("pyproject", "TERMS", "large", "mobile", "refiner")
+    ]
+    paths = [path for pattern in patterns for path in ROOT.glob(pattern) if path.name[0] != "."]
+    subprocess.run([*git, f"--work-tree={ROOT}", "add", *paths], cwd=ROOT, check=True)
+    subprocess.run([*git, f"--work-tree={ROOT}", "commit", "-qm", "Test"], cwd=ROOT, check=True)
+    options = ["--constraint", ROOT / "constraints.txt"]
     environment = create_environment(
-        tmp_path / "environment", "tflite-runtime==2.14.0", "numpy<2", python=PYTHON_3_11
+        tmp_path / "environment", f"git+{repository.as_uri()}", *options
     )
-    for model_name in ("mobile", "shufflenet", "resnet18", "vgg16"):
-        for result in exported(model_name).values():
-            if result.path.suffix != ".tflite":
-                continue
-            model = lfsal.load(result.path)
-            # The limit is on the mean over images, as in the parity check. Float files use one.
-            is_int8 = model.info.precision == "int8"
-            paths = PARITY_IMAGE_PATHS if is_int8 else [ASTRONAUT]
-            inputs = [DecodedImage(path).to_model_input(model.info.input_size) for path in paths]
-            np.save(tmp_path / "input.npy", inputs)
-            command = [environment / "bin/python", "-c", TFLITE_RUNTIME_SCRIPT, result.path]
-            subprocess.run(command, cwd=tmp_path, check=True)
-            expected = [model.backend.run(pixels) for pixels in inputs]
-            error = np.abs(np.load(tmp_path / "output.npy") - expected)
-            assert error.mean() < 0.01
+    command = [
+        environment / "bin/lfsal",
+        "predict",
+        ASTRONAUT,
+        "-o",
+        "mask.png",
+        "--model",
+        "large",
+    ]
+
+    message = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    install_command = shlex.split(message.partition("; run: ")[2])
+    run_uv(*install_command, "--python", environment / "bin/python")
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    assert not list(environment.glob("lib/*/site-packages/torch"))
+    expected = lfsal.load(ROOT / "weights/large.safetensors").predict(ASTRONAUT).mask
+    assert compute_iou(Image.open(tmp_path / "mask.png"), expected) > 0.999

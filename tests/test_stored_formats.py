@@ -17,6 +17,8 @@ from lfsal_training.trainer import train
 
 FIXTURES = ROOT / "tests/fixtures/format_v1"
 EXPECTED_OUTPUTS = safetensors.numpy.load_file(FIXTURES / "expected/outputs.safetensors")
+V2_FIXTURES = ROOT / "tests/fixtures/format_v2"
+V2_EXPECTED_OUTPUTS = safetensors.numpy.load_file(V2_FIXTURES / "expected/outputs.safetensors")
 INPUT_PIXELS = np.asarray(Image.open(FIXTURES / "input.png"))
 
 
@@ -63,6 +65,43 @@ def test_exported_file_reproduces_recorded_probabilities(file_name, max_mean_err
     source = load_checkpoint(FIXTURES / "checkpoints/student.safetensors")
     assert predictor.info.checkpoint_sha256 == source.sha256
     assert np.abs(probabilities - EXPECTED_OUTPUTS[file_name]).mean() < max_mean_error
+
+
+def test_version_2_checkpoint_reproduces_recorded_logits():
+    checkpoint = load_checkpoint(V2_FIXTURES / "checkpoints/student.safetensors")
+
+    with torch.no_grad():
+        output = checkpoint.model.run({"image": torch.tensor(INPUT_PIXELS).permute(2, 0, 1)[None]})
+
+    assert checkpoint.header.format_version == 2
+    np.testing.assert_allclose(output.logits, V2_EXPECTED_OUTPUTS["student.safetensors"], atol=2e-3)
+
+
+@pytest.mark.parametrize("file_name", sorted(V2_EXPECTED_OUTPUTS.keys() - {"student.safetensors"}))
+def test_version_2_export_reproduces_recorded_probabilities(file_name):
+    if file_name.endswith(".mlpackage"):
+        pytest.importorskip("coremltools")
+    predictor = lfsal.load(V2_FIXTURES / "exports" / file_name)
+
+    errors = np.abs(predictor.predict(INPUT_PIXELS).probabilities - V2_EXPECTED_OUTPUTS[file_name])
+
+    assert file_name.startswith(f"student-{predictor.info.precision}")
+    assert errors.mean() < (2e-3 if "int8" in file_name else 1e-3)
+
+
+def test_version_2_run_resumes_with_its_history(fixture_copy, capfd):
+    overrides = json.loads((V2_FIXTURES / "runs/overrides.json").read_text())["supervised"]
+    run_directory = (V2_FIXTURES / "runs/supervised").copy_into(fixture_copy / "runs")
+    stored_log = read_log(run_directory / "log.jsonl")
+
+    train(load_recipe("mobile", overrides), ["dataset"], run_directory)
+
+    assert "Resuming at step 5" in capfd.readouterr().err
+    actual_log = read_log(run_directory / "log.jsonl")
+    expected_log = read_log(V2_FIXTURES / "expected/supervised.jsonl")
+    assert actual_log[: len(stored_log)] == stored_log
+    assert [row["step"] for row in actual_log] == [row["step"] for row in expected_log]
+    assert actual_log[-1]["loss"] == pytest.approx(expected_log[-1]["loss"], rel=0.02)
 
 
 # The online run's recorded S-measure is that of an empty map, because its faint maps were zeroed.

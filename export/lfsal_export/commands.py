@@ -20,7 +20,7 @@ from lfsal_export.formats import (
 if TYPE_CHECKING:
     from lfsal_export.pipeline import ExportResult
 
-_METRIC_COLUMNS = ("size MB", "max error", "mean error", "IoU", "latency ms")
+_METRIC_COLUMNS = ("size MB", "max error", "mean error", "IoU", "min IoU", "latency ms")
 
 
 @command(
@@ -28,7 +28,8 @@ _METRIC_COLUMNS = ("size MB", "max error", "mean error", "IoU", "latency ms")
         "models",
         nargs="+",
         metavar="MODEL",
-        help="pretrained model names or checkpoint paths, or 'all' for every pretrained student",
+        help="pretrained model names or checkpoint paths, 'refiner' for the matte refiner, "
+        "or 'all' for every pretrained student",
     ),
     make_output_argument("the output directory", dest="output_directory", metavar="DIR"),
     argument(
@@ -69,7 +70,14 @@ _METRIC_COLUMNS = ("size MB", "max error", "mean error", "IoU", "latency ms")
         help="images for int8 calibration; up to 8 are held out for the parity check",
     ),
     argument(
-        "--overwrite", action="store_true", help="also replace files that lfsal did not write"
+        "--matte",
+        action="store_true",
+        help="fuse the model with the matte refiner, in files named <name>-matte-<precision>",
+    ),
+    argument(
+        "--overwrite",
+        action="store_true",
+        help="also replace files that lfsal did not write, or that were edited",
     ),
 )
 def export(
@@ -80,9 +88,10 @@ def export(
     input_type: str,
     input_size: int | None,
     data_directory: Path | None,
+    matte: bool,
     overwrite: bool,
 ) -> int:
-    """Export an RGB model, and write each file that passes the parity check against PyTorch.
+    """Export a model, and write each file that passes the parity check against PyTorch.
 
     Returns:
         The exit status: 0 if every file was written, otherwise 1.
@@ -93,8 +102,10 @@ def export(
 
         if formats is None:
             _report_unavailable_formats()
+        if "all" in models:
+            models = [*list_pretrained_students(), *(name for name in models if name != "all")]
         results = pipeline.export_models(
-            list_pretrained_students() if models == ["all"] else models,
+            models,
             output_directory,
             formats,
             precisions,
@@ -102,6 +113,7 @@ def export(
             data_directory,
             overwrite,
             input_type,
+            matte,
         )
     _print_results(results)
     return 1 if any(result.failures for result in results) else 0
@@ -130,12 +142,8 @@ def list_pretrained_students() -> list[str]:
 
 
 def _print_results(results: Sequence[ExportResult]) -> None:
-    """Print one line for each refinement and failure to stderr, then a table to stdout."""
+    """Print one line for each failure to stderr, then a table to stdout."""
     for result in results:
-        if result.refinement:
-            console.print(
-                f"{result.path.name} was refined after a failed parity check: {result.refinement}"
-            )
         if result.failures:
             advice = f"{result.advice}; " if result.advice else ""
             note = " (the earlier export is unchanged)" if result.path.exists() else ""
@@ -164,6 +172,7 @@ def _format_row(result: ExportResult) -> list[str]:
             f"{parity.max_error:.1e}",
             f"{parity.mean_error:.1e}",
             f"{parity.iou:.4f}",
+            f"{parity.min_image_iou:.3f}",
             "-" if parity.latency_ms is None else f"{parity.latency_ms:.1f}",
         ]
     accelerator_descriptions = [support.describe() for support in result.compatibility] + [

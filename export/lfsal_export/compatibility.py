@@ -1,13 +1,8 @@
-"""The static check of how much of an exported graph each accelerator takes."""
+"""The result of the static check of how much of an exported graph an accelerator takes."""
 
-from pathlib import Path
 from typing import NamedTuple
 
-from lfsal_export.formats import FORMAT_SUFFIXES
-
 _MAX_LISTED_OP_TYPE_COUNT = 2
-_LEGACY_PROVIDER = "Core ML NeuralNetwork"
-"""Superseded by the ML Program format, and omitted to keep the table narrow."""
 
 
 class AcceleratorSupport(NamedTuple):
@@ -37,24 +32,3 @@ class AcceleratorSupport(NamedTuple):
         else:
             summary = "1 partition"
         return f"{self.accelerator}: {summary}"
-
-
-def check_compatibility(path: Path) -> list[AcceleratorSupport]:
-    """Return each accelerator's support for the exported file at `path`, without running it.
-
-    The list is empty for Core ML, which assigns ops to compute units only on the device.
-    """
-    # Each check imports packages that only its own format requires.
-    if path.suffix == FORMAT_SUFFIXES["tflite"]:
-        from lfsal_export.formats.tflite_compatibility import check_tflite_compatibility
-
-        return check_tflite_compatibility(path.read_bytes())
-    if path.suffix == FORMAT_SUFFIXES["onnx"]:
-        from lfsal_export.formats.onnx_compatibility import check_onnx_compatibility
-
-        return [
-            AcceleratorSupport(support.provider, support.partition_count, support.unsupported_ops)
-            for support in check_onnx_compatibility(path)
-            if support.provider != _LEGACY_PROVIDER
-        ]
-    return []

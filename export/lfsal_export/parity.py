@@ -2,20 +2,22 @@
 
 import math
 import statistics
+import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lfsal.array_types import Probabilities, UInt8Array
 from lfsal.backends import Backend, open_backend
-from lfsal.errors import LfsalError, ModelError
+from lfsal.errors import LfsalError, ModelError, wrap_model_errors
 from lfsal.image.decoding import DecodedImage
 from lfsal_export.formats import FORMAT_SUFFIXES, INT8_PRECISIONS
-from lfsal_export.formats.coreml_parity import open_parity_backends
 from lfsal_export.parity_views import create_augmented_views
 from lfsal_export.sample_images import PARITY_IMAGE_PATHS
 
@@ -25,6 +27,7 @@ MIN_IMAGE_COUNT = 3
 _FOREGROUND_THRESHOLD = 0.5
 _MIN_CLASS_FRACTION = 0.01
 _MIN_STANDARD_DEVIATION = 0.05
+_ACCELERATED_COMPUTE_UNITS = ("CPU_AND_GPU", "CPU_AND_NE")
 
 
 class ParityError(LfsalError):
@@ -38,12 +41,15 @@ class ParityTolerances:
     max_error: float = 1
     mean_error: float = 1
     min_iou: float = 0
+    min_image_iou: float = 0
 
 
 PARITY_TOLERANCES = {
     "fp32": ParityTolerances(max_error=1e-4),
     "fp16": ParityTolerances(mean_error=1e-3),
-    **dict.fromkeys(INT8_PRECISIONS, ParityTolerances(mean_error=0.01, min_iou=0.97)),
+    **dict.fromkeys(
+        INT8_PRECISIONS, ParityTolerances(mean_error=0.01, min_iou=0.97, min_image_iou=0.9)
+    ),
 }
 
 
@@ -52,9 +58,10 @@ class ParityMetrics:
     """The difference between an exported file's probabilities and PyTorch's.
 
     Attributes:
-        max_error: The maximum absolute error over all images.
-        mean_error: The mean absolute error over all images.
-        iou: The mean IoU over the images whose reference mask is non-degenerate.
+        max_error: The maximum absolute error over all inputs and outputs.
+        mean_error: The mean absolute error over all inputs, of the output where it is largest.
+        iou: The mean IoU over the inputs whose reference mask is non-degenerate.
+        min_image_iou: The lowest such mean over the views of one image.
         latency_ms: The median latency on one thread, or None if the file was not run in its
             native runtime.
     """
@@ -62,6 +69,7 @@ class ParityMetrics:
     max_error: float
     mean_error: float
     iou: float
+    min_image_iou: float
     latency_ms: float | None
 
     def list_failures(self, tolerances: ParityTolerances) -> list[str]:
@@ -74,6 +82,10 @@ class ParityMetrics:
             failures.append(f"mean error {self.mean_error:.2g} exceeds {tolerances.mean_error:g}")
         if not self.iou >= tolerances.min_iou:
             failures.append(f"IoU {self.iou:.3f} is below {tolerances.min_iou:g}")
+        if not self.min_image_iou >= tolerances.min_image_iou:
+            failures.append(
+                f"IoU {self.min_image_iou:.3f} on one image is below {tolerances.min_image_iou:g}"
+            )
         return failures
 
 
@@ -83,7 +95,7 @@ class ParityReport:
 
     Attributes:
         metrics: The metrics that the file is judged on, from a CPU.
-        reference_output: The file's output for `ParityChecker.reference_input`.
+        reference_output: The file's mask for `ParityChecker.reference_input`.
         compute_unit_errors: The mean error on each other Core ML compute unit, by name, or NaN if
             the output is not finite. It is empty except for Core ML on macOS.
     """
@@ -100,57 +112,29 @@ def is_non_degenerate_mask(mask: Probabilities) -> bool:
     return bool(has_both_classes and mask.std() >= _MIN_STANDARD_DEVIATION)
 
 
-def compare_masks(
-    actual_masks: Sequence[Probabilities],
-    reference_masks: Sequence[Probabilities],
-    latency_ms: float | None = None,
-) -> ParityMetrics:
-    """Return the metrics of `actual_masks`. The IoU is 1 if every reference mask is degenerate.
+class _Sample(NamedTuple):
+    """One view of an image: the arguments of `run` or `refine`, and PyTorch's outputs for them."""
 
-    Raises:
-        ParityError: The masks' shapes differ.
-    """
-    actual = np.stack(actual_masks)
-    expected = np.stack(reference_masks)
-    if actual.shape != expected.shape:
-        raise ParityError(f"output shape is {actual.shape[1:]}, expected {expected.shape[1:]}")
-    errors = np.abs(actual - expected)
-    ious = [
-        _compute_iou(actual_mask, reference_mask)
-        for actual_mask, reference_mask in zip(actual_masks, reference_masks, strict=True)
-        if is_non_degenerate_mask(reference_mask)
-    ]
-    return ParityMetrics(
-        max_error=float(errors.max()),
-        mean_error=float(errors.mean()),
-        iou=statistics.fmean(ious) if ious else 1,
-        latency_ms=latency_ms,
-    )
-
-
-def _compute_iou(actual_mask: Probabilities, reference_mask: Probabilities) -> float:
-    actual = actual_mask > _FOREGROUND_THRESHOLD
-    expected = reference_mask > _FOREGROUND_THRESHOLD
-    return float((actual & expected).sum() / (actual | expected).sum())
+    image_index: int
+    inputs: tuple[Any, ...]
+    expected_outputs: tuple[Probabilities, ...]
 
 
 class ParityChecker:
-    """Computes PyTorch's masks once, and compares exported files with them.
+    """Computes PyTorch's outputs once, and compares exported files with them.
 
     Every file is run on the unmodified images. An int8 file is also run on augmented views of
-    them, because its error depends so much on the input that one image could decide the result.
+    them, because its error depends so much on the input that one view could decide the result.
 
     Args:
-        run_reference_model: Maps S x S x 3 pixels to PyTorch's S x S probabilities.
+        reference_model: The PyTorch model, with a backend's `run` method, or `refine` method.
         input_size: The side length S of the model input.
         held_out_paths: In-domain images that were not used for calibration. They are added to
             `PARITY_IMAGE_PATHS`.
+        predict_logits: For a refiner, maps S x S x 3 pixels to its S/4 x S/4 coarse logits.
 
     Attributes:
-        inputs: The unmodified images, as model inputs.
-        reference_masks: PyTorch's output for each of `inputs`.
-        non_degenerate_indices: The indices of the non-degenerate `reference_masks`.
-        reference_input: The one of `inputs` for testing an integration.
+        reference_input: The pixels, and a refiner's logits, for testing an integration.
 
     Raises:
         ParityError: Fewer than `MIN_IMAGE_COUNT` reference masks are non-degenerate. An incorrect
@@ -159,94 +143,148 @@ class ParityChecker:
 
     def __init__(
         self,
-        run_reference_model: Callable[[UInt8Array], Probabilities],
+        reference_model: Any,
         input_size: int,
         held_out_paths: Sequence[Path] = (),
+        predict_logits: Callable[[UInt8Array], Probabilities] | None = None,
     ) -> None:
-        self._run_reference_model = run_reference_model
+        self._reference_model = reference_model
         self._input_size = input_size
+        self._predict_logits = predict_logits
         self._image_paths = [*PARITY_IMAGE_PATHS, *held_out_paths]
-        self.inputs = [
-            DecodedImage(path, input_size).to_model_input(input_size) for path in self._image_paths
+        self._samples = [
+            self._create_sample(index, DecodedImage(path, input_size).to_model_input(input_size))
+            for index, path in enumerate(self._image_paths)
         ]
-        self.reference_masks = [run_reference_model(pixels) for pixels in self.inputs]
-        self.non_degenerate_indices = [
-            index for index, mask in enumerate(self.reference_masks) if is_non_degenerate_mask(mask)
+        candidates = [
+            sample for sample in self._samples if is_non_degenerate_mask(sample.expected_outputs[0])
         ]
-        if len(self.non_degenerate_indices) < MIN_IMAGE_COUNT:
+        if len(candidates) < MIN_IMAGE_COUNT:
             raise ParityError(
                 f"parity check requires {MIN_IMAGE_COUNT} non-constant reference masks, got "
-                f"{len(self.non_degenerate_indices)} of {len(self.inputs)}; "
+                f"{len(candidates)} of {len(self._samples)}; "
                 "pass in-domain images with --data, or train the model further"
             )
-        self._reference_index = min(self.non_degenerate_indices, key=self._rank_reference_candidate)
-        self.reference_input = self.inputs[self._reference_index]
-
-    def compute_metrics(self, model_path: Path) -> ParityMetrics:
-        """Return the errors, the IoU and the latency from `check_file`."""
-        return self.check_file(model_path).metrics
+        self._reference_index, self.reference_input, _ = min(candidates, key=_rank_reference)
 
     def check_file(self, model_path: Path) -> ParityReport:
         """Run the exported file at `model_path`, and compare it with PyTorch.
 
         Returns:
-            The metrics, and the file's output for `reference_input`.
+            The metrics, and the file's mask for `reference_input`.
 
         Raises:
             ModelError: The file cannot be loaded, or its output is not finite.
             ParityError: Its output shape differs from PyTorch's.
         """
-        backend, compute_unit_backends = _open_backends(model_path)
-        inputs = self.inputs
-        reference_masks = self.reference_masks
+        backend, compute_unit_backends = open_parity_backends(model_path)
+        samples = self._samples
         if backend.info.precision in INT8_PRECISIONS:
-            inputs = [*inputs, *self._augmented_views]
-            reference_masks = [*reference_masks, *self._augmented_reference_masks]
+            samples = [*samples, *self._augmented_samples]
 
         outputs = []
         latencies_ms = []
-        for pixels in inputs:
+        for sample in samples:
             start_time = time.perf_counter()
-            outputs.append(backend.run(pixels))
+            outputs.append(_run_model(backend, *sample.inputs))
             latencies_ms.append((time.perf_counter() - start_time) * 1000)
         latency_ms = statistics.median(latencies_ms) if backend.native else None
         return ParityReport(
-            metrics=compare_masks(outputs, reference_masks, latency_ms),
-            reference_output=outputs[self._reference_index],
+            metrics=_compare_outputs(outputs, samples, latency_ms),
+            reference_output=outputs[self._reference_index][0],
             compute_unit_errors={
-                name: _compute_mean_error(other_backend, inputs, reference_masks)
+                name: _compute_mean_error(other_backend, samples)
                 for name, other_backend in compute_unit_backends.items()
             },
         )
 
-    def _rank_reference_candidate(self, index: int) -> tuple[bool, float]:
-        """Prefer a bundled image, then the mask that is least uncertain for its size."""
-        # Runtimes round differently, which changes a mask most where it is uncertain.
-        mask = self.reference_masks[index]
-        uncertainty = np.minimum(mask, 1 - mask).mean() / min(mask.mean(), 1 - mask.mean())
-        return index >= len(PARITY_IMAGE_PATHS), float(uncertainty)
+    def _create_sample(self, image_index: int, pixels: UInt8Array) -> _Sample:
+        inputs = (pixels, self._predict_logits(pixels)) if self._predict_logits else (pixels,)
+        return _Sample(image_index, inputs, _run_model(self._reference_model, *inputs))
 
     @cached_property
-    def _augmented_views(self) -> list[UInt8Array]:
-        return create_augmented_views(self._image_paths, self._input_size)
-
-    @cached_property
-    def _augmented_reference_masks(self) -> list[Probabilities]:
-        return [self._run_reference_model(pixels) for pixels in self._augmented_views]
-
-
-def _open_backends(model_path: Path) -> tuple[Backend, dict[str, Backend]]:
-    """Return the backend to judge, and those whose error is only reported."""
-    if model_path.suffix == FORMAT_SUFFIXES["coreml"]:
-        return open_parity_backends(model_path)
-    return open_backend(model_path, threads=1), {}
+    def _augmented_samples(self) -> list[_Sample]:
+        views_by_image = create_augmented_views(self._image_paths, self._input_size)
+        return [
+            self._create_sample(image_index, pixels)
+            for image_index, views in enumerate(views_by_image)
+            for pixels in views
+        ]
 
 
-def _compute_mean_error(
-    backend: Backend, inputs: Sequence[UInt8Array], reference_masks: Sequence[Probabilities]
-) -> float:
+def open_parity_backends(model_path: Path) -> tuple[Backend, dict[str, Backend]]:
+    """Return the backend to judge, and those whose error is only reported, by compute unit.
+
+    Core ML's GPU and Neural Engine round differently on each Mac, so only the CPU's result tests
+    the package itself.
+    """
+    if model_path.suffix != FORMAT_SUFFIXES["coreml"] or sys.platform != "darwin":
+        return open_backend(model_path, threads=1), {}
+
+    from lfsal.backends.coreml import CoreMLBackend
+
+    with wrap_model_errors(model_path):
+        return CoreMLBackend(model_path, None, "CPU_ONLY"), {
+            name: CoreMLBackend(model_path, None, name) for name in _ACCELERATED_COMPUTE_UNITS
+        }
+
+
+def _run_model(
+    model: Any, pixels: UInt8Array, logits: Probabilities | None = None
+) -> tuple[Probabilities, ...]:
+    """Return the outputs, scaled to the range 0 to 1. The first is the mask."""
+    if logits is None:
+        return (model.run(pixels),)
+    alpha, foreground, foreground_weight = model.refine(pixels, logits)
+    return alpha, foreground / 255, foreground_weight
+
+
+def _compare_outputs(
+    outputs: Sequence[tuple[Probabilities, ...]],
+    samples: Sequence[_Sample],
+    latency_ms: float | None = None,
+) -> ParityMetrics:
+    max_errors = []
+    mean_errors = []
+    ious_by_image = defaultdict(list)
+    for actual_outputs, (image_index, _, expected_outputs) in zip(outputs, samples, strict=True):
+        errors = list(map(_compute_errors, actual_outputs, expected_outputs, strict=True))
+        max_errors += [error.max() for error in errors]
+        mean_errors.append([error.mean() for error in errors])
+        if is_non_degenerate_mask(expected_outputs[0]):
+            ious_by_image[image_index].append(_compute_iou(actual_outputs[0], expected_outputs[0]))
+    return ParityMetrics(
+        max_error=float(np.max(max_errors)),
+        mean_error=float(np.mean(mean_errors, axis=0).max()),
+        iou=statistics.fmean(iou for ious in ious_by_image.values() for iou in ious),
+        min_image_iou=min(map(statistics.fmean, ious_by_image.values())),
+        latency_ms=latency_ms,
+    )
+
+
+def _compute_errors(actual: Probabilities, expected: Probabilities) -> Probabilities:
+    if actual.shape != expected.shape:
+        raise ParityError(f"output shape is {actual.shape}, expected {expected.shape}")
+    return np.abs(actual - expected)
+
+
+def _compute_iou(actual_mask: Probabilities, reference_mask: Probabilities) -> float:
+    actual = actual_mask > _FOREGROUND_THRESHOLD
+    expected = reference_mask > _FOREGROUND_THRESHOLD
+    return float((actual & expected).sum() / (actual | expected).sum())
+
+
+def _compute_mean_error(backend: Backend, samples: Sequence[_Sample]) -> float:
     try:
-        outputs = [backend.run(pixels) for pixels in inputs]
+        outputs = [_run_model(backend, *sample.inputs) for sample in samples]
     except ModelError:
         return math.nan
-    return compare_masks(outputs, reference_masks).mean_error
+    return _compare_outputs(outputs, samples).mean_error
+
+
+def _rank_reference(sample: _Sample) -> tuple[bool, float]:
+    """Prefer a bundled image, then the mask that is least uncertain for its size."""
+    # Runtimes round differently, which changes a mask most where it is uncertain.
+    mask = sample.expected_outputs[0]
+    uncertainty = np.minimum(mask, 1 - mask).mean() / min(mask.mean(), 1 - mask.mean())
+    return sample.image_index >= len(PARITY_IMAGE_PATHS), float(uncertainty)

@@ -18,7 +18,7 @@ _FLIP_PROBABILITY = 0.5
 _EXPOSURE_GAIN_RANGE = (0.8, 1.2)
 
 
-def create_augmented_views(image_paths: Sequence[Path], input_size: int) -> list[UInt8Array]:
+def create_augmented_views(image_paths: Sequence[Path], input_size: int) -> list[list[UInt8Array]]:
     """Return the views that, with the unmodified images, number at least `MIN_VIEW_COUNT`.
 
     Every image has the same number of views. A view simulates another photo of the same scene:
@@ -29,14 +29,14 @@ def create_augmented_views(image_paths: Sequence[Path], input_size: int) -> list
         input_size: The side length S of the model input.
 
     Returns:
-        Model inputs of shape S x S x 3. The same arguments always give the same views.
+        Each image's model inputs, of shape S x S x 3. The same arguments give the same views.
     """
     rng = np.random.default_rng(0)
     views_per_image = math.ceil(MIN_VIEW_COUNT / len(image_paths)) - 1
     views = []
     for path in image_paths:
         image = DecodedImage(path).rgb_on_white
-        views += [_sample_view(image, input_size, rng) for _ in range(views_per_image)]
+        views.append([_sample_view(image, input_size, rng) for _ in range(views_per_image)])
     return views
 
 

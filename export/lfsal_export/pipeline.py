@@ -2,55 +2,46 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-
-from PIL import Image
 
 from lfsal.array_types import UInt8Array
 from lfsal.console import console
 from lfsal.errors import LfsalError, summarize_error
-from lfsal.filesystem import get_size_bytes
-from lfsal.image.encoding import save_image
-from lfsal.model_registry import ModelNameOrPath, resolve_model_path
-from lfsal_export.compatibility import AcceleratorSupport, check_compatibility
+from lfsal.filesystem import create_staging_directory, get_size_bytes, publish_output
+from lfsal.metadata import ModelInfo
+from lfsal.model_registry import DEFAULT_MODEL, REFINER_MODEL, ModelNameOrPath, resolve_model_path
+from lfsal_export.compatibility import AcceleratorSupport
 from lfsal_export.formats import (
     ALL_PRECISIONS,
     FULL_INTEGER_PRECISION,
     INPUT_TYPES,
     INT8_PRECISIONS,
     Converter,
-    RefiningConverter,
     create_converter,
     list_available_formats,
     validate_formats,
 )
 from lfsal_export.formats.selection import select_precisions_by_format
 from lfsal_export.output_capture import capture_output
-from lfsal_export.output_paths import OutputPaths, is_export_log
-from lfsal_export.parity import PARITY_TOLERANCES, ParityChecker, ParityMetrics, ParityReport
+from lfsal_export.output_files import OutputFiles, write_expected_output
+from lfsal_export.parity import PARITY_TOLERANCES, ParityChecker, ParityMetrics
 from lfsal_export.quantization.calibration_data import (
     CalibrationSplit,
     create_calibration_samples,
     split_calibration_images,
 )
-from lfsal_export.reference_files import (
-    is_saved_image,
-    list_expected_outputs,
-    write_expected_output,
-)
-from lfsal_export.staging import (
-    create_staging_directory,
-    list_staging_directories,
-    publish_staged_model,
-    remove_stale_staging_directories,
-)
 from lfsal_training.checkpoint import Checkpoint, load_checkpoint
-from lfsal_training.data.unlabeled import find_images
-from lfsal_training.inference.export_wrappers import NhwcExportWrapper
+from lfsal_training.inference.export_wrappers import (
+    CoarseLogitsGraph,
+    NhwcExportWrapper,
+    RefinerGraph,
+    SaliencyGraph,
+    create_graph,
+)
 
-_FAILURE_PREFIX = "FAILED: "
 _INT8_ADVICE = {
     "int8": "calibrate on more in-domain images with --data, train further with the steady recipe, "
     "or export --precision fp16",
@@ -69,8 +60,6 @@ class ExportResult:
         size_bytes: The size of the converted file, or None if conversion failed.
         parity: The parity metrics, or None if the file could not be converted or run.
         log_path: The log with the converter's output and tracebacks, or None on success.
-        refinement: What the exporter changed after the default int8 settings failed the parity
-            check, or None if they did not.
         advice: What to try after an int8 file failed the parity check, otherwise None.
         compatibility: How much of the graph each accelerator takes, by a static check. It is empty
             for Core ML.
@@ -83,7 +72,6 @@ class ExportResult:
     size_bytes: int | None = None
     parity: ParityMetrics | None = None
     log_path: Path | None = None
-    refinement: str | None = None
     advice: str | None = None
     compatibility: list[AcceleratorSupport] = field(default_factory=list)
     compute_unit_errors: dict[str, float] = field(default_factory=dict)
@@ -98,15 +86,13 @@ def export(
     data: str | Path | None = None,
     overwrite: bool = False,
     input_type: str = "uint8",
+    matte: bool = False,
 ) -> list[ExportResult]:
     """Convert `model` and write each file that passes the parity check.
 
     Files are named `<name>-<precision>.<suffix>`. A failure does not stop the other files, and
     leaves an earlier file of the same name unchanged. Each file that passes is written with its
     expected output for a reference input. If any fails, `<name>-export.log` is kept.
-
-    Earlier exports of the same name and size are replaced. The export's inputs, and exports of
-    another size, are never replaced.
 
     Args:
         model: A pretrained model name, a checkpoint path or a loaded checkpoint.
@@ -118,10 +104,12 @@ def export(
         size: The input's side length in pixels. Defaults to the checkpoint's training size.
         data: A directory of images for int8 calibration, in place of the package's own. Up to
             eight are held out for the parity check.
-        overwrite: Also replace files that lfsal did not write.
+        overwrite: Also replace files that lfsal did not write, or that were edited.
         input_type: The type of the input tensor, "uint8" or "float32". Its values are 0 to 255
             in both. float32 files are named `<name>-<precision>-float-input.<suffix>`, and are
             not available for Core ML.
+        matte: Fuse the model with the pretrained refiner, in files named
+            `<name>-matte-<precision>.<suffix>`. `size` then defaults to the refiner's.
 
     Returns:
         One result for each combination of format and precision.
@@ -132,7 +120,7 @@ def export(
             the model gives too few non-constant masks for the parity check.
     """
     return export_models(
-        [model], output_directory, formats, precisions, size, data, overwrite, input_type
+        [model], output_directory, formats, precisions, size, data, overwrite, input_type, matte
     )
 
 
@@ -145,6 +133,7 @@ def export_models(
     data: str | Path | None = None,
     overwrite: bool = False,
     input_type: str = "uint8",
+    matte: bool = False,
 ) -> list[ExportResult]:
     """Export several models as `export` does, after validating the destinations of all of them.
 
@@ -158,6 +147,7 @@ def export_models(
         data: See `export`.
         overwrite: See `export`.
         input_type: See `export`.
+        matte: See `export`.
 
     Returns:
         One result for each combination of model, format and precision.
@@ -172,175 +162,165 @@ def export_models(
         raise LfsalError(f"input_type must be {' or '.join(INPUT_TYPES)}, got {input_type!r}")
     checkpoints = _load_checkpoints(models)
     _validate_unique_names(checkpoints)
-    data_directory = None if data is None else Path(data)
-    input_paths = [checkpoint.path for checkpoint in checkpoints]
-    if data_directory is not None:
-        input_paths += find_images(data_directory)
+    refiner = load_checkpoint(REFINER_MODEL) if matte else None
+    calibration_split = split_calibration_images(None if data is None else Path(data))
+    input_paths = [
+        *(checkpoint.path for checkpoint in checkpoints),
+        *calibration_split.calibration_paths,
+        *calibration_split.held_out_paths,
+    ]
 
-    planned_exports = []
+    exporters = []
     for checkpoint in checkpoints:
-        output_paths = OutputPaths(
+        kind = checkpoint.header.model.kind
+        name = checkpoint.header.name + ("-matte" if matte else "")
+        files = OutputFiles(
             directory=Path(output_directory),
-            model_name=checkpoint.header.name,
-            input_size=_select_input_size(checkpoint, size),
-            precisions_by_format=select_precisions_by_format(
-                checkpoint.header.name,
-                checkpoint.header.model.kind,
-                formats,
-                precisions,
-                input_type,
-            ),
+            model_name=name,
+            input_size=_select_input_size(refiner or checkpoint, size),
             input_type=input_type,
             overwrite=overwrite,
+            precisions_by_format=select_precisions_by_format(
+                name, kind, formats, precisions, input_type, matte or kind == "refiner"
+            ),
         )
-        output_paths.validate_inputs(input_paths)
-        output_paths.validate_existing_files()
-        planned_exports.append((checkpoint, output_paths))
-
-    calibration_split = split_calibration_images(data_directory)
-    results = []
-    for checkpoint, output_paths in planned_exports:
-        results += _export_checkpoint(checkpoint, output_paths, calibration_split)
-    return results
+        files.validate(input_paths)
+        exporters.append(_ModelExporter(checkpoint, refiner, files, calibration_split))
+    return [result for exporter in exporters for result in exporter.export_files()]
 
 
-def _export_checkpoint(
-    checkpoint: Checkpoint, output_paths: OutputPaths, calibration_split: CalibrationSplit
-) -> list[ExportResult]:
-    input_size = output_paths.input_size
-    calibration_paths, held_out_paths = calibration_split
-    reference_model = NhwcExportWrapper(checkpoint.model)
-    parity_checker = ParityChecker(reference_model.run, input_size, held_out_paths)
-    calibration_samples = []
-    precisions = set().union(*output_paths.precisions_by_format.values())
-    if not precisions.isdisjoint(INT8_PRECISIONS):
-        calibration_samples = create_calibration_samples(calibration_paths, input_size)
-
-    output_paths.directory.mkdir(parents=True, exist_ok=True)
-    remove_stale_staging_directories(output_paths.directory)
-    # The log is written at its final path, so that it survives a crash in native code.
-    _reset_log(output_paths)
-    results = []
-    with create_staging_directory(output_paths.directory) as staging_directory:
-        exporter = _CheckpointExporter(
-            checkpoint=checkpoint,
-            calibration_samples=calibration_samples,
-            parity_checker=parity_checker,
-            output_paths=output_paths,
-            staging_directory=staging_directory,
-        )
-        for format_name in output_paths.precisions_by_format:
-            results += exporter.export_format(format_name)
-
-    _remove_log_without_failures(output_paths.log)
-    if not all(result.failures for result in results):
-        _warn_about_outdated_exports(checkpoint, output_paths)
-    return results
+def create_parity_checker(
+    graph: SaliencyGraph, input_size: int, held_out_paths: Sequence[Path] = ()
+) -> ParityChecker:
+    """Return the checker for exports of `graph`. A refiner gets the default model's logits."""
+    predict_logits = None
+    if isinstance(graph, RefinerGraph):
+        student = load_checkpoint(DEFAULT_MODEL).model
+        predict_logits = NhwcExportWrapper(CoarseLogitsGraph(student)).run
+    return ParityChecker(NhwcExportWrapper(graph), input_size, held_out_paths, predict_logits)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _CheckpointExporter:
-    """Converts one checkpoint in `staging_directory`, and moves the files that pass from there."""
+class _ModelExporter:
+    """Converts one checkpoint in a staging directory, and moves the files that pass from there."""
 
-    checkpoint: Checkpoint
-    calibration_samples: Sequence[UInt8Array]
-    parity_checker: ParityChecker
-    output_paths: OutputPaths
-    staging_directory: Path
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        refiner: Checkpoint | None,
+        files: OutputFiles,
+        calibration_split: CalibrationSplit,
+    ) -> None:
+        self._checkpoint = checkpoint
+        self._refiner = refiner
+        self._files = files
+        self._calibration_paths, held_out_paths = calibration_split
+        self._graph = create_graph(checkpoint.model, refiner.model if refiner else None)
+        self._checker = create_parity_checker(self._graph, files.input_size, held_out_paths)
 
-    def export_format(self, format_name: str) -> list[ExportResult]:
+    def export_files(self) -> list[ExportResult]:
+        """Return a result for each format and precision."""
+        log_path = self._files.log_path
+        with create_staging_directory(self._files.directory) as directory:
+            results = [
+                result
+                for format_name in self._files.precisions_by_format
+                for result in self._export_format(format_name, directory)
+            ]
+            log_path.unlink(missing_ok=True)
+            if failed_results := [result for result in results if result.failures]:
+                publish_output(directory / log_path.name, log_path)
+        for result in failed_results:
+            result.log_path = log_path
+        return results
+
+    def _export_format(self, format_name: str, directory: Path) -> list[ExportResult]:
         """Return a result per precision, all from one trace. A tracing error fails all of them."""
-        model_name = self.checkpoint.header.name
-        input_size = self.output_paths.input_size
-        model_paths = {
-            precision: self.output_paths.get_model_path(format_name, precision)
-            for precision in self.output_paths.precisions_by_format[format_name]
+        files = self._files
+        results = {
+            precision: ExportResult(files.get_model_path(format_name, precision))
+            for precision in files.precisions_by_format[format_name]
         }
-        with self._run_logged_step(f"Tracing {model_name} for {format_name}") as failures:
-            converter = create_converter(format_name, self.checkpoint.model, input_size)
-        if failures:
-            return [
-                ExportResult(
-                    path, [f"tracing failed: {failures[0]}"], log_path=self.output_paths.log
-                )
-                for path in model_paths.values()
-            ]
-        return [
-            self._export_file(converter, precision, path) for precision, path in model_paths.items()
-        ]
+        title = f"Tracing {files.model_name} for {format_name}"
+        with _run_logged_step(title, directory / files.log_path.name) as failures:
+            refiner = self._refiner.model if self._refiner else None
+            model = self._checkpoint.model
+            converter = create_converter(format_name, model, files.input_size, refiner)
+        for precision, result in results.items():
+            if failures:
+                result.failures = [f"tracing failed: {failures[0]}"]
+            else:
+                self._export_file(converter, precision, directory, result)
+        return list(results.values())
 
-    def _export_file(self, converter: Converter, precision: str, output_path: Path) -> ExportResult:
-        result = ExportResult(output_path)
-        staged_path = self.staging_directory / output_path.name
-        with self._run_logged_step(f"Exporting {output_path.name}") as failures:
-            report = self._write_and_check_model(converter, precision, staged_path, result)
+    def _export_file(
+        self, converter: Converter, precision: str, directory: Path, result: ExportResult
+    ) -> None:
+        """Write, check and publish one file, and fill in `result`."""
+        staged_path = directory / result.path.name
+        samples = self._calibration_samples if precision in INT8_PRECISIONS else []
+        title = f"Exporting {result.path.name}"
+        with _run_logged_step(title, directory / self._files.log_path.name) as failures:
+            converter.write_model(staged_path, self._create_model_info(precision), samples)
+            result.size_bytes = get_size_bytes(staged_path)
+            report = self._checker.check_file(staged_path)
+            result.parity = report.metrics
+            result.compute_unit_errors = report.compute_unit_errors
             failures += report.metrics.list_failures(PARITY_TOLERANCES[precision])
-            if failures and result.refinement:
-                result.advice = _INT8_ADVICE[precision]
-            result.compatibility = check_compatibility(staged_path)
+            result.advice = _INT8_ADVICE.get(precision) if failures else None
+            result.compatibility = converter.check_compatibility(staged_path)
 
-        if failures:
-            # Load errors contain the staged path, which is deleted before they are reported.
-            result.failures = [
-                failure.removeprefix(f"{staged_path}: ").replace(str(staged_path), staged_path.name)
-                for failure in failures
-            ]
-            result.log_path = self.output_paths.log
-            return result
-        # Another process may have written to the directory during the conversion.
-        self.output_paths.validate_existing_files()
-        _write_reference_input(self.parity_checker.reference_input, self.output_paths)
-        publish_staged_model(staged_path, output_path)
-        write_expected_output(output_path, report.reference_output)
-        return result
+        # Load errors contain the staged path, which is deleted before they are reported.
+        result.failures = [
+            failure.removeprefix(f"{staged_path}: ").replace(str(staged_path), staged_path.name)
+            for failure in failures
+        ]
+        if not failures:
+            self._files.validate()  # A file may have appeared during the conversion.
+            self._files.write_reference_input(*self._checker.reference_input)
+            publish_output(staged_path, result.path)
+            write_expected_output(result.path, report.reference_output)
 
-    def _write_and_check_model(
-        self, converter: Converter, precision: str, staged_path: Path, result: ExportResult
-    ) -> ParityReport:
-        """Write the file, refine it once if it is int8 and fails, and return the last report."""
-        model_info = self.checkpoint.make_model_info(precision, self.output_paths.input_size)
-        model_info = replace(model_info, input_type=self.output_paths.input_type)
-        converter.write_model(staged_path, model_info, self.calibration_samples)
-        report = self._check_parity(staged_path, result)
-        failures = report.metrics.list_failures(PARITY_TOLERANCES[precision])
-        if failures and precision in INT8_PRECISIONS and isinstance(converter, RefiningConverter):
-            print(f"Refining, because {'; '.join(failures)}")
-            result.refinement = converter.write_refined_model(
-                staged_path, model_info, self.calibration_samples
-            )
-            print(result.refinement)
-            report = self._check_parity(staged_path, result)
-        return report
+    def _create_model_info(self, precision: str) -> ModelInfo:
+        model_info = self._checkpoint.make_model_info(precision, self._files.input_size)
+        licence = model_info.licence
+        if self._refiner:
+            licence += f"; refiner: {self._refiner.header.licence}"
+        return replace(
+            self._graph.describe_interface(model_info),
+            name=self._files.model_name,
+            input_type=self._files.input_type,
+            licence=licence,
+        )
 
-    def _check_parity(self, staged_path: Path, result: ExportResult) -> ParityReport:
-        """Store the file's size and metrics in `result`, and return its report."""
-        result.size_bytes = get_size_bytes(staged_path)
-        report = self.parity_checker.check_file(staged_path)
-        result.parity = report.metrics
-        result.compute_unit_errors = report.compute_unit_errors
-        return report
+    @cached_property
+    def _calibration_samples(self) -> list[UInt8Array]:
+        return create_calibration_samples(self._calibration_paths, self._files.input_size)
 
-    @contextmanager
-    def _run_logged_step(self, title: str) -> Iterator[list[str]]:
-        """Print `title`, and send the output of the `with` block to the log.
 
-        Yields:
-            A list of failure messages. An exception in the block is logged with its traceback
-            and summarized in the list. It is not raised, unless it reports a missing package.
-        """
-        console.print(title)
-        failures: list[str] = []
-        with capture_output(self.output_paths.log):
-            print(f"=== {title}")
-            try:
-                yield failures
-            except Exception as error:  # The converters have no common exception type.
-                traceback.print_exc()
-                if isinstance(error, ModuleNotFoundError):
-                    raise
-                failures.append(summarize_error(error))
-            for failure in failures:
-                print(f"{_FAILURE_PREFIX}{failure}")
+@contextmanager
+def _run_logged_step(title: str, log_path: Path) -> Iterator[list[str]]:
+    """Print `title`, and append the output of the `with` block to `log_path`.
+
+    Yields:
+        A list of failure messages. An exception in the block is logged with its traceback and
+        summarized in the list.
+
+    Raises:
+        ModuleNotFoundError: A package that the block imports is not installed.
+    """
+    console.print(title)
+    failures: list[str] = []
+    with capture_output(log_path):
+        print(f"=== {title}")
+        try:
+            yield failures
+        except ModuleNotFoundError:
+            raise
+        except Exception as error:  # The converters have no common exception type.
+            traceback.print_exc()
+            failures.append(summarize_error(error))
+        for failure in failures:
+            print(f"FAILED: {failure}")
 
 
 def _validate_precisions(precisions: Sequence[str]) -> None:
@@ -382,32 +362,3 @@ def _select_input_size(checkpoint: Checkpoint, size: int | None) -> int:
     if input_size % 32 or not 32 <= input_size <= 2048:
         raise LfsalError(f"size must be a multiple of 32 from 32 to 2048, got {input_size}")
     return input_size
-
-
-def _reset_log(output_paths: OutputPaths) -> None:
-    """Delete the earlier log, unless a concurrent export may be writing to it."""
-    if not is_export_log(output_paths.log) or not list_staging_directories(output_paths.directory):
-        output_paths.log.unlink(missing_ok=True)
-
-
-def _remove_log_without_failures(log_path: Path) -> None:
-    """Delete the log, unless it records a failure of this export or of a concurrent one."""
-    with suppress(FileNotFoundError):
-        if _FAILURE_PREFIX.encode() not in log_path.read_bytes():
-            log_path.unlink()
-
-
-def _write_reference_input(pixels: UInt8Array, output_paths: OutputPaths) -> None:
-    """Write the reference input. If it changes, delete the expected outputs for the earlier one."""
-    if is_saved_image(output_paths.reference_input, pixels):
-        return
-    for model_path in output_paths.list_variant_paths():
-        for path in list_expected_outputs(model_path):
-            path.unlink(missing_ok=True)
-    save_image(Image.fromarray(pixels), output_paths.reference_input)
-
-
-def _warn_about_outdated_exports(checkpoint: Checkpoint, output_paths: OutputPaths) -> None:
-    for path, model_info in output_paths.read_existing_exports().items():
-        if model_info.checkpoint_sha256 != checkpoint.sha256:
-            console.print(f"lfsal: {path} was exported from another checkpoint")

@@ -11,6 +11,7 @@ from lfsal.errors import ModelError
 ModelNameOrPath = str | os.PathLike[str]
 
 DEFAULT_MODEL = "mobile"
+REFINER_MODEL = "refiner"
 _PACKAGE_DIRECTORY = Path(__file__).parent
 BUNDLED_MODEL_PATH = _PACKAGE_DIRECTORY / f"{DEFAULT_MODEL}.onnx"
 """The ONNX export of `DEFAULT_MODEL`."""
@@ -80,9 +81,9 @@ def _describe_models_installation() -> str:
 
     origin = json.loads(distribution("lfsal").read_text("direct_url.json") or "{}")
     if repository := origin.get("vcs_info"):
-        url = f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}"
+        url = f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}#subdirectory=weights"
     elif "dir_info" in origin:
-        url = origin["url"]
+        url = f"{origin['url']}/weights"
     else:
         return "in a clone of lfsal, run: pip install ./weights"
-    return f'run: pip install "lfsal-models @ {url}#subdirectory=weights"'
+    return f'run: pip install "lfsal-models @ {url}"'

@@ -9,13 +9,15 @@ from PIL import Image
 import lfsal
 from helpers import ROOT, compute_iou
 from lfsal_export.formats import INT8_PRECISIONS
+from lfsal_export.output_files import INTEGRATION_TOLERANCES, get_expected_output_paths
 from lfsal_export.parity import PARITY_TOLERANCES
-from lfsal_export.reference_files import INTEGRATION_TOLERANCES, get_expected_output_paths
 from lfsal_export.sample_images import PARITY_IMAGE_PATHS
 
 ARM_PYTHON_PATH = ROOT / "build/arm/python"
 MODEL_PATHS = sorted(
-    path for path in (ROOT / "build/models").glob("*") if path.suffix in (".onnx", ".tflite")
+    path
+    for path in (ROOT / "build/models").glob("*")
+    if path.suffix in (".onnx", ".tflite") and not path.name.startswith("refiner-")
 )
 PROBABILITIES_SCRIPT = """
 import sys, lfsal, numpy

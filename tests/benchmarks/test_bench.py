@@ -77,8 +77,8 @@ def test_bench_measures_checkpoint_onnx_and_tflite_consistently(cli):
 
 @pytest.mark.xdist_group("exported")
 def test_bench_omits_latency_without_native_runtime(cli, exported):
-    export_result = exported("mobile").get("mobile-fp16.mlpackage")
-    if not export_result or load_benchmark_target(export_result.path, 1).run_model_only:
+    export_result = exported("mobile-fp16.mlpackage")
+    if load_benchmark_target(export_result.path, 1).run_model_only:
         pytest.skip("requires Core ML export on a platform without the Core ML runtime")
     (row,) = run_bench(cli, export_result.path)["models"]
     assert [row[key] for key in ("p50_ms", "fps", "load_ms", "peak_mb")] == [None] * 4

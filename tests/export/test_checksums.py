@@ -13,10 +13,7 @@ from lfsal.backends.checksums import get_metadata_path
 from lfsal.backends.tflite import METADATA_FILE_NAME, create_interpreter
 from lfsal.metadata import CHECKSUM_KEY
 from lfsal_benchmarks.profiling.targets import load_benchmark_target
-from lfsal_export import pipeline
-from lfsal_export.formats import AVAILABLE_FORMATS, coreml_evaluator
-
-pytestmark = pytest.mark.xdist_group("checksums")
+from lfsal_export.formats import AVAILABLE_FORMATS, FORMAT_SUFFIXES, coreml_evaluator
 
 FIXTURES = ROOT / "tests/fixtures/format_v1"
 BLOCK_SIZE = 4096
@@ -27,22 +24,10 @@ BLOCKS = {
 }
 
 
-@pytest.fixture(scope="module", params=AVAILABLE_FORMATS)
-def valid_path(request, tmp_path_factory):
-    (result,) = pipeline.export(
-        FIXTURES / "checkpoints/student.safetensors",
-        tmp_path_factory.mktemp("export"),
-        [request.param],
-        ["fp16"],
-        data=FIXTURES / "dataset",
-    )
-    assert result.failures == []
-    return result.path
-
-
-@pytest.fixture
-def model_path(valid_path, tmp_path):
-    return valid_path.copy_into(tmp_path)
+@pytest.fixture(params=AVAILABLE_FORMATS)
+def model_path(request, tmp_path):
+    file_name = f"student-fp16{FORMAT_SUFFIXES[request.param]}"
+    return (ROOT / "tests/fixtures/format_v2/exports" / file_name).copy_into(tmp_path)
 
 
 def list_model_files(path):
@@ -104,7 +89,10 @@ def test_predict_reports_flipped_bit_in_one_line(cli, model_path, tmp_path):
     assert not (tmp_path / "mask.png").exists()
 
 
-def test_export_with_checksum_is_valid_in_stock_libraries(valid_path):
+@pytest.mark.xdist_group("exported")
+@pytest.mark.parametrize("suffix", FORMAT_SUFFIXES.values())
+def test_export_with_checksum_is_valid_in_stock_libraries(exported, suffix):
+    valid_path = exported(f"mobile-fp16{suffix}").path
     if valid_path.suffix == ".onnx":
         onnx.checker.check_model(valid_path, full_check=True)
         metadata = onnx.load(valid_path).metadata_props[0].value

@@ -39,7 +39,7 @@ def upsample_width_bilinearly(array):
 def evaluate_function(build_output):
     """Evaluate, on `X`, the MIL function whose body `build_output` builds from its input."""
     program = mb.program(input_specs=[mb.TensorSpec(X.shape)])(build_output)
-    return MilInterpreter(program.functions["main"]).evaluate(torch.from_numpy(X)).numpy()
+    return MilInterpreter(program.functions["main"]).evaluate(torch.from_numpy(X))[0].numpy()
 
 
 # The keys are op types, with an optional variant after a hyphen.
@@ -92,6 +92,19 @@ OP_CASES = {
             epsilon=0.1,
         ),
         (X - PER_CHANNEL) / np.sqrt(2 * PER_CHANNEL + 0.1) * 3 * PER_CHANNEL + 4 * PER_CHANNEL,
+    ),
+    "exp": (lambda x: mb.exp(x=x), np.exp(X)),
+    "log": (lambda x: mb.log(x=mb.mul(x=x, y=x), epsilon=0.1), np.log(X * X + 0.1)),
+    "reduce_sum": (lambda x: mb.reduce_sum(x=x, axes=[1], keep_dims=True), X.sum(1, keepdims=True)),
+    "avg_pool": (
+        lambda x: mb.avg_pool(x=x, kernel_sizes=[2, 2], strides=[2, 2], **PADDING),
+        extract_windows(pad_input(0)).mean(axis=(4, 5)),
+    ),
+    "avg_pool-exclude-padding": (
+        lambda x: mb.avg_pool(
+            x=x, kernel_sizes=[2, 2], strides=[2, 2], exclude_padding_from_average=True, **PADDING
+        ),
+        np.nanmean(extract_windows(pad_input(np.nan)), axis=(4, 5)),
     ),
     "max_pool": (
         lambda x: mb.max_pool(x=x, kernel_sizes=[2, 2], strides=[2, 2], **PADDING),

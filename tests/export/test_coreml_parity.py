@@ -7,7 +7,7 @@ import pytest
 
 from helpers import ROOT
 from lfsal.metadata import INPUT_NAME, METADATA_KEY, OUTPUT_NAME
-from lfsal_export.formats import coreml_parity
+from lfsal_export import parity
 from lfsal_export.formats.coreml_evaluator import read_package
 
 coremltools = pytest.importorskip("coremltools")
@@ -34,9 +34,9 @@ def mock_runtime(monkeypatch):
 
 
 def test_parity_on_macos_judges_cpu_only(mock_runtime, monkeypatch):
-    monkeypatch.setattr(coreml_parity, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(parity, "sys", SimpleNamespace(platform="darwin"))
 
-    backend, other_backends = coreml_parity.open_parity_backends(PACKAGE_PATH)
+    backend, other_backends = parity.open_parity_backends(PACKAGE_PATH)
 
     np.testing.assert_array_equal(backend.run(PIXELS), np.full((4, 4), 0.5, np.float32))
     outputs = {name: other.run(PIXELS).mean() for name, other in other_backends.items()}
@@ -50,9 +50,9 @@ def test_prediction_uses_all_compute_units(mock_runtime):
 
 
 def test_parity_elsewhere_has_no_other_compute_units(monkeypatch):
-    monkeypatch.setattr(coreml_parity, "sys", SimpleNamespace(platform="linux"))
+    monkeypatch.setattr(parity, "sys", SimpleNamespace(platform="linux"))
 
-    backend, other_backends = coreml_parity.open_parity_backends(PACKAGE_PATH)
+    backend, other_backends = parity.open_parity_backends(PACKAGE_PATH)
 
     assert backend.info.precision == "fp16"
     assert other_backends == {}

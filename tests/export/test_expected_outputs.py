@@ -9,7 +9,7 @@ from PIL import Image
 import lfsal
 from lfsal.backends.tflite import TfliteSession
 from lfsal_export.formats import AVAILABLE_FORMATS, FORMAT_SUFFIXES, PRECISIONS
-from lfsal_export.reference_files import INTEGRATION_TOLERANCES, get_expected_output_paths
+from lfsal_export.output_files import INTEGRATION_TOLERANCES, get_expected_output_paths
 
 pytestmark = [pytest.mark.xdist_group("exported"), pytest.mark.parametrize("precision", PRECISIONS)]
 
@@ -35,24 +35,30 @@ def run_with_other_kernels(model_path, pixels):
 
 @pytest.mark.parametrize("format_name", AVAILABLE_FORMATS)
 def test_expected_output_is_output_of_same_file(exported, format_name, precision):
-    model_path = exported("mobile")[f"mobile-{precision}{FORMAT_SUFFIXES[format_name]}"].path
+    model_path = exported(f"mobile-{precision}{FORMAT_SUFFIXES[format_name]}").path
     pixels, expected = read_reference_pair(model_path)
     assert expected.std() > 0.2
     actual = lfsal.load(model_path, threads=1).predict(pixels).probabilities
     np.testing.assert_allclose(actual, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("model_name", ["mobile", "shufflenet", "resnet18"])
+@pytest.mark.parametrize(
+    "model_name",
+    [
+        "mobile",
+        *(pytest.param(name, marks=pytest.mark.exhaustive) for name in ("shufflenet", "resnet18")),
+    ],
+)
 @pytest.mark.parametrize("format_name", sorted({"onnx", "tflite"} & set(AVAILABLE_FORMATS)))
 def test_tolerance_accepts_other_kernels(exported, model_name, format_name, precision):
-    model_path = exported(model_name)[f"{model_name}-{precision}.{format_name}"].path
+    model_path = exported(f"{model_name}-{precision}.{format_name}").path
     pixels, expected = read_reference_pair(model_path)
     mean_error = np.abs(run_with_other_kernels(model_path, pixels) - expected).mean()
     assert mean_error <= INTEGRATION_TOLERANCES[precision]
 
 
 def test_tolerance_rejects_incorrect_inputs(exported, precision):
-    model_path = exported("mobile")[f"mobile-{precision}.onnx"].path
+    model_path = exported(f"mobile-{precision}.onnx").path
     pixels, expected = read_reference_pair(model_path)
     incorrect_inputs = {
         "mirrored": pixels[:, ::-1],

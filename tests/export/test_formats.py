@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
@@ -10,43 +11,62 @@ import lfsal
 from helpers import ROOT
 from lfsal.backends.tflite import create_interpreter
 from lfsal_export.formats import AVAILABLE_FORMATS, FORMAT_SUFFIXES, PRECISIONS
+from lfsal_training.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.xdist_group("exported")
-parametrize_model_name = pytest.mark.parametrize(
-    "model_name", ["mobile", "shufflenet", "resnet18", "vgg16"]
-)
-parametrize_precision = pytest.mark.parametrize("precision", PRECISIONS)
 parametrize_format = pytest.mark.parametrize("format_name", AVAILABLE_FORMATS)
-requires_tflite = pytest.mark.skipif(
-    "tflite" not in AVAILABLE_FORMATS, reason="the TFLite converter is not installed"
-)
 
-MAX_SIZE_RATIOS = {"fp32": 1, "fp16": 0.55, "int8": 0.35}
+MAX_BYTES_PER_WEIGHT = {"fp32": 4.2, "fp16": 2.3, "int8": 1.45}
+OTHER_STUDENT_FILES = ("shufflenet-int8.tflite", "resnet18-fp16.mlpackage", "vgg16-fp16.onnx")
+"""The exports of the other students that are tested without `--all`."""
+
+
+def parametrize_file_name(*suffixes):
+    file_names = [
+        f"{model_name}-{precision}{suffix}"
+        for model_name in ("mobile", "shufflenet", "resnet18", "vgg16")
+        for suffix in suffixes
+        for precision in PRECISIONS
+    ]
+    parameters = [
+        name
+        if name.startswith("mobile") or name in OTHER_STUDENT_FILES
+        else pytest.param(name, marks=pytest.mark.exhaustive)
+        for name in file_names
+    ]
+    return pytest.mark.parametrize("file_name", parameters)
 
 
 def read_tflite_model(path):
     return flatbuffer_utils.read_model_from_bytearray(bytearray(path.read_bytes()))
 
 
-@parametrize_model_name
-@parametrize_precision
-@parametrize_format
-def test_export_passes_parity_check(exported, model_name, precision, format_name):
-    results = exported(model_name)
-    suffix = FORMAT_SUFFIXES[format_name]
-    result = results[f"{model_name}-{precision}{suffix}"]
-    assert result.failures == []
+@parametrize_file_name(*FORMAT_SUFFIXES.values())
+def test_export_has_metadata_and_size_of_its_precision(exported, file_name):
+    result = exported(file_name)
     model_info = lfsal.load(result.path).info
-    assert (model_info.name, model_info.precision) == (model_name, precision)
-    size_ratio = result.size_bytes / results[f"{model_name}-fp32{suffix}"].size_bytes
-    assert size_ratio <= MAX_SIZE_RATIOS[precision]
+    assert f"{model_info.name}-{model_info.precision}" == result.path.stem
+    weight_count = sum(map(torch.numel, load_checkpoint(model_info.name).model.parameters()))
+    assert result.size_bytes <= MAX_BYTES_PER_WEIGHT[model_info.precision] * weight_count
 
 
-@requires_tflite
-@parametrize_model_name
-@parametrize_precision
-def test_tflite_is_nhwc_and_fully_delegated(exported, model_name, precision):
-    path = exported(model_name)[f"{model_name}-{precision}.tflite"].path
+@parametrize_file_name(".onnx")
+def test_onnx_file_is_portable(exported, file_name):
+    result = exported(file_name)
+    model = onnx.load(result.path)
+    assert model.ir_version == 8
+    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 18)]
+    assert max(len(value.type.tensor_type.shape.dim) for value in model.graph.value_info) == 4
+    if "int8" not in file_name:
+        core_ml, nnapi = result.compatibility
+        assert core_ml.describe() == "Core ML: all"
+        assert nnapi.unsupported_ops == (("HardSigmoid",) if "mobile" in file_name else ())
+
+
+@parametrize_file_name(".tflite")
+def test_tflite_is_nhwc_and_fully_delegated(exported, file_name):
+    path = exported(file_name).path
+    assert exported(file_name).compatibility[0] == ("GPU", 1, ("CAST",))
     opcodes = [entry.builtinCode for entry in read_tflite_model(path).operatorCodes]
     assert schema.BuiltinOperator.CUSTOM not in opcodes
 
@@ -69,17 +89,8 @@ def test_tflite_is_nhwc_and_fully_delegated(exported, model_name, precision):
     assert set(delegate["inputs"]) & activation_indices == set(cast["outputs"])
 
 
-@requires_tflite
-@parametrize_model_name
-@parametrize_precision
-def test_gpu_delegate_takes_every_tflite_op_except_input_cast(exported, model_name, precision):
-    gpu_support, _ = exported(model_name)[f"{model_name}-{precision}.tflite"].compatibility
-    assert gpu_support == ("GPU", 1, ("CAST",))
-
-
-@requires_tflite
 def test_tflite_int8_quantizes_activations(exported):
-    model = read_tflite_model(exported("mobile")["mobile-int8.tflite"].path)
+    model = read_tflite_model(exported("mobile-int8.tflite").path)
     graph = model.subgraphs[0]
     convolution_opcodes = (schema.BuiltinOperator.CONV_2D, schema.BuiltinOperator.DEPTHWISE_CONV_2D)
     is_quantized = [
@@ -91,8 +102,9 @@ def test_tflite_int8_quantizes_activations(exported):
 
 
 def test_onnx_int8_quantizes_activations(exported):
-    nodes = onnx.load(exported("mobile")["mobile-int8.onnx"].path).graph.node
+    nodes = onnx.load(exported("mobile-int8.onnx").path).graph.node
     dequantized_names = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    assert "HardSwish" not in {node.op_type for node in nodes}
     is_quantized = [
         set(node.input) <= dequantized_names for node in nodes if node.op_type == "Conv"
     ]
@@ -101,11 +113,11 @@ def test_onnx_int8_quantizes_activations(exported):
 
 @parametrize_format
 def test_mobile_int8_is_at_most_4_mb(exported, format_name):
-    assert exported("mobile")[f"mobile-int8{FORMAT_SUFFIXES[format_name]}"].size_bytes <= 4_000_000
+    assert exported(f"mobile-int8{FORMAT_SUFFIXES[format_name]}").size_bytes <= 4_000_000
 
 
 def test_exports_contain_no_local_paths(exported):
-    output_directory = exported("mobile")["mobile-fp32.onnx"].path.parent
+    output_directory = exported("mobile-fp32.onnx").path.parent
     for path in output_directory.rglob("*.*"):
         if path.is_file():
             assert str(ROOT).encode() not in path.read_bytes(), path

@@ -15,14 +15,12 @@ from lfsal.backends import open_backend
 from lfsal.metadata import INPUT_NAME, ModelInfo
 from lfsal_export.formats.onnx import OnnxConverter
 from lfsal_export.formats.onnx_compatibility import check_onnx_compatibility
+from lfsal_training.inference.export_wrappers import create_graph
 from lfsal_training.models.base import ModelOutput, SaliencyModel
 from lfsal_training.models.layers import global_pool, normalize_pixels
 from lfsal_training.models.student import MultiFocusnessHead
 
-pytestmark = pytest.mark.xdist_group("exported")
-parametrize_student = pytest.mark.parametrize(
-    "model_name", ["mobile", "shufflenet", "resnet18", "vgg16"]
-)
+pytestmark = pytest.mark.xdist_group("small-onnx")
 
 SIZE = 32
 SAMPLES = list(np.random.default_rng(0).integers(0, 256, (4, SIZE, SIZE, 3), np.uint8))
@@ -54,7 +52,7 @@ class SmallModel(SaliencyModel):
 @pytest.fixture(scope="module")
 def write_small_model(tmp_path_factory):
     torch.manual_seed(0)
-    converter = OnnxConverter(SmallModel(), SIZE)
+    converter = OnnxConverter(create_graph(SmallModel()), SIZE)
 
     def write_model(**fields):
         path = tmp_path_factory.mktemp("onnx") / "small.onnx"
@@ -97,53 +95,19 @@ def test_float_input_gives_same_mask(write_small_model, precision):
 def test_every_provider_takes_float_input_file(write_small_model, precision):
     path = write_small_model(precision=precision, input_type="float32")
     results = check_onnx_compatibility(path)
-    assert [result.provider for result in results if result.is_fully_supported] == [
-        "Core ML",
-        "Core ML NeuralNetwork",
-        "NNAPI",
-    ]
+    assert [result.describe() for result in results] == ["Core ML: all", "NNAPI: all"]
 
 
 def test_check_reports_unsupported_ops(write_small_model):
     *_, nnapi = check_onnx_compatibility(write_small_model())
-    assert not nnapi.is_fully_supported
     assert (nnapi.partition_count, nnapi.unsupported_ops) == (3, ("HardSigmoid",))
-    assert nnapi.node_count - nnapi.supported_node_count == 2
 
 
 def test_int8_output_is_independent_of_kernel(write_small_model):
     assert_signed_weights_do_not_saturate(write_small_model(precision="int8"), SAMPLES[0])
 
 
-@parametrize_student
-def test_core_ml_takes_student_in_one_partition(exported, model_name):
-    core_ml, *others = check_onnx_compatibility(
-        exported(model_name)[f"{model_name}-fp16.onnx"].path
-    )
-    assert core_ml.is_fully_supported
-    expected_ops = ("HardSigmoid",) if model_name == "mobile" else ()
-    assert [result.unsupported_ops for result in others] == [expected_ops] * 2
-
-
-@parametrize_student
-def test_student_has_no_5d_tensor(exported, model_name):
-    graph = onnx.load(exported(model_name)[f"{model_name}-fp32.onnx"].path).graph
-    assert max(len(value.type.tensor_type.shape.dim) for value in graph.value_info) == 4
-
-
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_ir_version_is_lowest_for_opset(exported, precision):
-    model = onnx.load(exported("mobile")[f"mobile-{precision}.onnx"].path)
-    assert model.ir_version == 8
-    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 18)]
-
-
-def test_mobile_int8_runs_hardswish_in_integers(exported):
-    graph = onnx.load(exported("mobile")["mobile-int8.onnx"].path).graph
-    assert "HardSwish" not in {node.op_type for node in graph.node}
-
-
 def test_bundled_model_is_portable():
     path = ROOT / "runtime" / "lfsal" / "mobile.onnx"
     assert onnx.load(path).ir_version == 8
-    assert check_onnx_compatibility(path)[0].is_fully_supported
+    assert check_onnx_compatibility(path)[0].describe() == "Core ML: all"

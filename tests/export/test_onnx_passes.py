@@ -193,30 +193,6 @@ def test_count_convolution_weights_is_zero_for_other_ops():
     assert onnx_passes.count_convolution_weights(create_resize_model().graph) == [16, 0]
 
 
-def test_bias_correction_changes_only_selected_convolution():
-    weight = create_random_weight(16, 16, 1, 1)
-    model = create_model(
-        """
-        first = Conv(x, weight, bias)
-        second = Conv(x, weight, bias)
-        y = Sub(first, second)
-        """,
-        INPUT.shape,
-        weight=weight,
-        bias=create_random_weight(16),
-    )
-    means = np.arange(16, dtype=np.float32)
-
-    corrected = apply_pass(
-        lambda graph: onnx_passes.correct_biases(graph, {0}, {"x": means}), model
-    )
-
-    scales = onnx_int8_passes.compute_weight_limits(model.graph)["weight"][:, None] / 127
-    matrix = weight[:, :, 0, 0]
-    expected = (matrix - np.rint(matrix / scales) * scales) @ means
-    np.testing.assert_allclose(run_model(corrected)[0, :, 0, 0], expected, atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("node", "output_shape", "constant", "expected_op_type"),
     [

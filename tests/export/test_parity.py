@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 import torch
 
+from lfsal.backends import RefinerOutput
 from lfsal.backends.checksums import compute_checksum, embed_checksum
 from lfsal.backends.tflite import METADATA_FILE_NAME
 from lfsal.errors import ModelError
+from lfsal.filesystem import MANIFEST_FILE_NAME
 from lfsal.model_registry import BUNDLED_MODEL_PATH
 from lfsal_export import parity, pipeline
 from lfsal_export.formats import AVAILABLE_FORMATS, FORMAT_SUFFIXES
 from lfsal_export.parity import (
-    MIN_IMAGE_COUNT,
     PARITY_TOLERANCES,
     ParityChecker,
     ParityError,
@@ -28,11 +29,18 @@ from lfsal_export.sample_images import PARITY_IMAGE_PATHS, SAMPLE_IMAGE_DIRECTOR
 from lfsal_training.checkpoint import load_checkpoint, save_checkpoint
 
 
+def create_checker(run, *arguments):
+    return ParityChecker(SimpleNamespace(run=run), *arguments)
+
+
 class CorruptingConverter:
     """Copies a valid fp32 export of `mobile` and negates one weight tensor. It still loads."""
 
     def __init__(self, source_path):
         self.source_path = source_path
+
+    def check_compatibility(self, path):
+        return []
 
     def write_model(self, path, model_info, calibration_samples):
         if self.source_path.is_dir():
@@ -61,7 +69,7 @@ class CorruptingConverter:
 @pytest.mark.xdist_group("exported")
 @pytest.mark.parametrize("format_name", AVAILABLE_FORMATS)
 def test_export_rejects_corrupt_weights(cli, exported, tmp_path, monkeypatch, format_name):
-    valid_path = exported("mobile")[f"mobile-fp32{FORMAT_SUFFIXES[format_name]}"].path
+    valid_path = exported(f"mobile-fp32{FORMAT_SUFFIXES[format_name]}").path
     monkeypatch.setattr(pipeline, "create_converter", lambda *_: CorruptingConverter(valid_path))
 
     run = cli("export", "mobile", "-o", tmp_path, "--format", format_name, "--precision", "fp32")
@@ -69,7 +77,7 @@ def test_export_rejects_corrupt_weights(cli, exported, tmp_path, monkeypatch, fo
     assert run.code == 1
     assert f"{valid_path.name} not written: max error" in run.err
     assert "FAILED" in run.out
-    assert [path.name for path in tmp_path.iterdir()] == ["mobile-export.log"]
+    assert {path.name for path in tmp_path.iterdir()} == {MANIFEST_FILE_NAME, "mobile-export.log"}
 
 
 def test_export_rejects_constant_reference_masks(cli, tmp_path):
@@ -90,10 +98,10 @@ def test_parity_check_counts_masks_of_held_out_images(data):
         return np.float32(pixels.min(axis=2) > 150) * has_dark_border
 
     with pytest.raises(ParityError):
-        ParityChecker(segment_synthetic_ellipse, 64)
+        create_checker(segment_synthetic_ellipse, 64)
     held_out_paths = split_calibration_images(data).held_out_paths
-    checker = ParityChecker(segment_synthetic_ellipse, 64, held_out_paths)
-    assert len(checker.non_degenerate_indices) >= MIN_IMAGE_COUNT
+    (pixels,) = create_checker(segment_synthetic_ellipse, 64, held_out_paths).reference_input
+    assert segment_synthetic_ellipse(pixels).any()
 
 
 def threshold_red_channel(pixels):
@@ -123,7 +131,7 @@ def test_parity_check_runs_held_out_images_and_int8_views(
 
     set_backend(record_input, precision)
     held_out_paths = split_calibration_images(data).held_out_paths
-    metrics = ParityChecker(threshold_red_channel, 32, held_out_paths).compute_metrics(data)
+    metrics = create_checker(threshold_red_channel, 32, held_out_paths).check_file(data).metrics
 
     assert len(distinct_inputs) == expected_count
     assert (metrics.max_error, metrics.iou) == (0, 1)
@@ -136,8 +144,40 @@ def test_parity_check_runs_held_out_images_and_int8_views(
 )
 def test_int8_parity_check_rejects_damaged_masks(set_backend, tmp_path, damage_mask):
     set_backend(lambda pixels: damage_mask(threshold_red_channel(pixels)), "int8")
-    metrics = ParityChecker(threshold_red_channel, 64).compute_metrics(tmp_path)
+    metrics = create_checker(threshold_red_channel, 64).check_file(tmp_path).metrics
     assert metrics.list_failures(PARITY_TOLERANCES["int8"])
+
+
+def test_int8_parity_check_rejects_one_damaged_image_that_the_mean_hides(set_backend, tmp_path):
+    def select_top_half(pixels):
+        return np.float32(np.arange(64)[:, None] < np.full(64, 32))
+
+    damaged_views = create_augmented_views(PARITY_IMAGE_PATHS, 64)[0]
+
+    def damage_first_image(pixels):
+        is_damaged = any(np.array_equal(pixels, view) for view in damaged_views)
+        return np.roll(select_top_half(pixels), 3 * is_damaged, axis=0)
+
+    set_backend(damage_first_image, "int8")
+    metrics = create_checker(select_top_half, 64).check_file(tmp_path).metrics
+    assert metrics.iou > PARITY_TOLERANCES["int8"].min_iou
+    assert "IoU 0.850 on one image is below 0.9" in metrics.list_failures(PARITY_TOLERANCES["int8"])
+
+
+@pytest.mark.parametrize("damaged_name", RefinerOutput._fields)
+def test_refiner_parity_check_covers_every_output(monkeypatch, tmp_path, damaged_name):
+    def refine(pixels, logits):
+        return RefinerOutput(logits, np.float32(pixels), 1 - logits)
+
+    def refine_with_damage(pixels, logits):
+        output = refine(pixels, logits)
+        return output._replace(**{damaged_name: 0.99 * getattr(output, damaged_name)})
+
+    info = SimpleNamespace(precision="fp16")
+    backend = SimpleNamespace(refine=refine_with_damage, info=info, native=True)
+    monkeypatch.setattr(parity, "open_backend", lambda path, threads: backend)
+    checker = ParityChecker(SimpleNamespace(refine=refine), 32, (), threshold_red_channel)
+    assert checker.check_file(tmp_path).metrics.list_failures(PARITY_TOLERANCES["fp16"])
 
 
 def test_coreml_is_judged_on_cpu_and_other_compute_units_are_reported(monkeypatch, tmp_path):
@@ -151,7 +191,7 @@ def test_coreml_is_judged_on_cpu_and_other_compute_units_are_reported(monkeypatc
     }
     monkeypatch.setattr(parity, "open_parity_backends", lambda path: (cpu_backend, other_backends))
 
-    report = ParityChecker(threshold_red_channel, 32).check_file(tmp_path / "model.mlpackage")
+    report = create_checker(threshold_red_channel, 32).check_file(tmp_path / "model.mlpackage")
 
     assert report.metrics.max_error == 0
     np.testing.assert_equal(report.compute_unit_errors, {"CPU_AND_GPU": 0.5, "CPU_AND_NE": np.nan})
@@ -163,31 +203,32 @@ def test_reference_input_is_bundled_even_if_held_out_mask_is_more_certain(data):
         return threshold_red_channel(pixels) * (1 if has_dark_border else 0.8)
 
     held_out_paths = split_calibration_images(data).held_out_paths
-    checker = ParityChecker(segment_with_uncertain_photos, 64, held_out_paths)
-    bundled_inputs = checker.inputs[: len(PARITY_IMAGE_PATHS)]
-    assert any(pixels is checker.reference_input for pixels in bundled_inputs)
+    checker = create_checker(segment_with_uncertain_photos, 64, held_out_paths)
+    assert segment_with_uncertain_photos(*checker.reference_input).max() < 1
 
 
 def test_augmented_views_are_deterministic():
     views = create_augmented_views(PARITY_IMAGE_PATHS, 32)
-    assert np.shape(views) == (MIN_VIEW_COUNT - len(PARITY_IMAGE_PATHS), 32, 32, 3)
+    assert np.shape(views) == (8, MIN_VIEW_COUNT // 8 - 1, 32, 32, 3)
     np.testing.assert_array_equal(views, create_augmented_views(PARITY_IMAGE_PATHS, 32))
 
 
 def test_parity_check_rejects_mismatched_output_shape():
-    checker = ParityChecker(lambda pixels: np.tri(16, dtype=np.float32), 256)
+    checker = create_checker(lambda pixels: np.tri(16, dtype=np.float32), 256)
     with pytest.raises(ParityError, match=r"is \(256, 256\), expected \(16, 16\)"):
-        checker.compute_metrics(BUNDLED_MODEL_PATH)
+        checker.check_file(BUNDLED_MODEL_PATH)
 
 
 @pytest.mark.parametrize("precision", PARITY_TOLERANCES)
 def test_nan_metrics_fail(precision):
-    metrics = ParityMetrics(max_error=np.nan, mean_error=np.nan, iou=np.nan, latency_ms=None)
-    assert len(metrics.list_failures(PARITY_TOLERANCES[precision])) == 3
+    metrics = ParityMetrics(np.nan, np.nan, np.nan, np.nan, latency_ms=None)
+    assert len(metrics.list_failures(PARITY_TOLERANCES[precision])) == 4
 
 
 def test_failures_name_metric_value_and_tolerance():
-    metrics = ParityMetrics(max_error=0.9, mean_error=0.02, iou=0.95, latency_ms=None)
+    metrics = ParityMetrics(
+        max_error=0.9, mean_error=0.02, iou=0.95, min_image_iou=0.92, latency_ms=None
+    )
     assert metrics.list_failures(PARITY_TOLERANCES["int8"]) == [
         "mean error 0.02 exceeds 0.01",
         "IoU 0.950 is below 0.97",

@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from lfsal import LfsalError
+from lfsal.filesystem import MANIFEST_FILE_NAME, write_output
 from lfsal.image.encoding import save_image
 from lfsal.model_registry import BUNDLED_MODEL_PATH
 from lfsal_export import formats, pipeline
@@ -30,6 +31,9 @@ class FakeConverter:
     def __init__(self, failing_precision=None):
         self.failing_precision = failing_precision
 
+    def check_compatibility(self, path):
+        return []
+
     def write_model(self, path, model_info, calibration_samples):
         print("python stdout")
         print("python stderr", file=sys.stderr)
@@ -40,12 +44,6 @@ class FakeConverter:
             path.write_bytes(b"partial output")
             raise RuntimeError("conversion failed\nsecond line of the error")
         shutil.copy(BUNDLED_MODEL_PATH, path)
-
-
-class FakeRefiningConverter(FakeConverter):
-    def write_refined_model(self, path, model_info, calibration_samples):
-        self.write_model(path, model_info, calibration_samples)
-        return "corrected the biases"
 
 
 class InvalidFileConverter:
@@ -73,11 +71,11 @@ def set_missing_packages(monkeypatch):
 
 
 def list_file_names(directory):
-    return sorted(path.name for path in directory.iterdir())
+    return sorted(path.name for path in directory.iterdir() if path.name != MANIFEST_FILE_NAME)
 
 
 def create_parity_report(iou, **compute_unit_errors):
-    metrics = ParityMetrics(max_error=0, mean_error=0, iou=iou, latency_ms=1)
+    metrics = ParityMetrics(max_error=0, mean_error=0, iou=iou, min_image_iou=iou, latency_ms=1)
     return ParityReport(metrics, np.zeros((256, 256), np.float32), compute_unit_errors)
 
 
@@ -102,7 +100,7 @@ def test_export_command_prints_result_table(cli, data, tmp_path):
     header, row = run.out.splitlines()
     assert (
         " ".join(header.split())
-        == "file size MB max error mean error IoU latency ms accelerators parity"
+        == "file size MB max error mean error IoU min IoU latency ms accelerators parity"
     )
     assert (row.split()[0], row.split()[-1]) == ("mobile-fp16.onnx", "passed")
     assert re.search(r"Core ML: all.*, NNAPI: ", row)
@@ -157,28 +155,21 @@ def test_conversion_error_does_not_stop_other_precisions(set_converter, tmp_path
     assert results[0].log_path.is_file()
 
 
-@pytest.mark.parametrize(
-    ("ious", "is_refined", "is_written"),
-    [([0.98], False, True), ([0.9, 0.98], True, True), ([0.9, 0.9], True, False)],
-)
-def test_int8_is_refined_once_after_parity_failure(
-    cli, set_converter, monkeypatch, tmp_path, ious, is_refined, is_written
-):
-    reports = [create_parity_report(iou) for iou in ious]
-    monkeypatch.setattr(pipeline.ParityChecker, "check_file", Mock(side_effect=reports))
-    set_converter(FakeRefiningConverter())
+def test_int8_parity_failure_gives_advice(cli, set_converter, monkeypatch, tmp_path):
+    report = create_parity_report(0.9)
+    monkeypatch.setattr(pipeline.ParityChecker, "check_file", Mock(return_value=report))
+    set_converter(FakeConverter())
 
     run = cli("export", "mobile", "-o", tmp_path, "--format", "onnx", "--precision", "int8")
 
-    assert (run.code == 0) == (tmp_path / "mobile-int8.onnx").exists() == is_written
-    assert ("refined after a failed parity check: corrected the biases" in run.err) == is_refined
-    assert ("in-domain images with --data" in run.err) != is_written
+    assert run.code == 1
+    assert "IoU 0.900 is below 0.97; calibrate on more in-domain images with --data" in run.err
 
 
 def test_failed_trace_runs_once_per_format(set_missing_packages, monkeypatch, tmp_path):
     traced_formats = []
 
-    def raise_tracing_error(format_name, model, input_size):
+    def raise_tracing_error(format_name, *_):
         traced_formats.append(format_name)
         raise RuntimeError("unsupported op")
 
@@ -216,7 +207,7 @@ def test_onnx_tracing_failure_names_cause(tmp_path):
 )
 def test_failed_reexport_keeps_earlier_files(cli, set_converter, tmp_path, precision, converter):
     earlier_paths = [tmp_path / f"mobile-{precision}.onnx", tmp_path / "mobile-reference-input.png"]
-    shutil.copy(BUNDLED_MODEL_PATH, earlier_paths[0])
+    write_output(earlier_paths[0], BUNDLED_MODEL_PATH.read_bytes())
     save_image(Image.new("RGB", (256, 256)), earlier_paths[1])
     expected_contents = [path.read_bytes() for path in earlier_paths]
     set_converter(converter)
@@ -225,15 +216,8 @@ def test_failed_reexport_keeps_earlier_files(cli, set_converter, tmp_path, preci
 
     assert run.code == 1
     assert "not written (the earlier export is unchanged)" in run.err
-    assert ".export-" not in run.err
+    assert ".part" not in run.err
     assert [path.read_bytes() for path in earlier_paths] == expected_contents
-
-
-def test_successful_reexport_replaces_earlier_file(set_converter, tmp_path):
-    (tmp_path / "mobile-fp16.onnx").write_bytes(BUNDLED_MODEL_PATH.read_bytes()[100:])
-    set_converter(FakeConverter())
-    (result,) = pipeline.export("mobile", tmp_path, ["onnx"], ["fp16"])
-    assert result.path.read_bytes() == BUNDLED_MODEL_PATH.read_bytes()
 
 
 @pytest.mark.parametrize(

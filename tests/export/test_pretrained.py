@@ -1,18 +1,22 @@
 """Provenance and accuracy of the pretrained models. The accuracy tests need research data."""
 
+import hashlib
 import json
 
+import numpy as np
 import pytest
+from bundle_models import BUNDLED_FILES, GRAPH_MODELS
 
 import lfsal
 from helpers import ROOT, require_research_data
-from lfsal.model_registry import BUNDLED_MODEL_PATH, list_pretrained_checkpoints, resolve_model_path
+from lfsal.backends import open_backend
+from lfsal.model_registry import resolve_model_path
 from lfsal_export.formats import AVAILABLE_FORMATS, FORMAT_SUFFIXES
-from lfsal_export.parity import PARITY_TOLERANCES, ParityChecker
+from lfsal_export.formats.onnx_external_weights import write_checkpoint_graph
+from lfsal_export.parity import PARITY_TOLERANCES
+from lfsal_export.pipeline import create_parity_checker
 from lfsal_training.checkpoint import load_checkpoint
-from lfsal_training.inference.export_wrappers import NhwcExportWrapper
-
-pytestmark = pytest.mark.xdist_group("exported")
+from lfsal_training.inference.export_wrappers import create_graph
 
 MIN_S_MEASURES = {
     "large": 0.93,
@@ -47,29 +51,68 @@ def compute_s_measure(cli, s_measure_cache):
 
 
 @pytest.mark.parametrize(
-    "model_path",
-    [BUNDLED_MODEL_PATH, ROOT / "weights" / "mobile-int8.tflite"],
-    ids=lambda path: path.name,
+    ("model_name", "relative_path"),
+    [
+        *((name, file.path) for name, files in BUNDLED_FILES.items() for file in files),
+        *((name, f"weights/{name}.onnx") for name in GRAPH_MODELS),
+    ],
 )
-def test_bundled_export_matches_pretrained_checkpoint(model_path):
-    checkpoint = load_checkpoint("mobile")
-    model_info = lfsal.load(model_path).info
-    assert model_info.checkpoint_sha256 == checkpoint.sha256, "run `make bundle`"
-    checker = ParityChecker(NhwcExportWrapper(checkpoint.model).run, model_info.input_size)
-    metrics = checker.compute_metrics(model_path)
-    assert metrics.list_failures(PARITY_TOLERANCES[model_info.precision]) == []
+def test_bundled_file_is_from_current_checkpoint(model_name, relative_path):
+    with resolve_model_path(model_name).open("rb") as file:
+        expected = hashlib.file_digest(file, "sha256").hexdigest()
+    assert open_backend(ROOT / relative_path).info.checkpoint_sha256 == expected, (
+        "run `make bundle`"
+    )
 
 
-@pytest.mark.parametrize("model_name", list_pretrained_checkpoints())
+@pytest.mark.parametrize(
+    "relative_path",
+    [
+        "runtime/lfsal/mobile.onnx",
+        "runtime/lfsal/refiner-frame.onnx",
+        "weights/mobile-int8.tflite",
+        "weights/refiner-frame.tflite",
+        "weights/shufflenet.onnx",
+        pytest.param("weights/large.onnx", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_bundled_file_passes_parity_check(relative_path):
+    info = open_backend(ROOT / relative_path).info
+    checker = create_parity_checker(create_graph(load_checkpoint(info.name).model), info.input_size)
+    metrics = checker.check_file(ROOT / relative_path).metrics
+    assert metrics.list_failures(PARITY_TOLERANCES[info.precision]) == []
+
+
+def test_checkpoint_graph_runs_only_with_its_own_checkpoint(tmp_path):
+    fixtures = ROOT / "tests/fixtures"
+    checkpoint_path = (fixtures / "format_v2/checkpoints/student.safetensors").copy_into(tmp_path)
+    graph_path = write_checkpoint_graph(load_checkpoint(checkpoint_path))
+
+    actual, expected = (
+        lfsal.load(path).predict(fixtures / "format_v1/input.png").probabilities
+        for path in (graph_path, checkpoint_path)
+    )
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+    (fixtures / "format_v1/checkpoints/student.safetensors").copy(checkpoint_path)
+    with pytest.raises(lfsal.ModelError, match="modified after export"):
+        lfsal.load(graph_path)
+
+
+@pytest.mark.parametrize("model_name", MIN_S_MEASURES)
 def test_pretrained_model_meets_min_s_measure(compute_s_measure, model_name):
     assert compute_s_measure(resolve_model_path(model_name)) >= MIN_S_MEASURES[model_name]
 
 
-@pytest.mark.parametrize("precision", MAX_S_MEASURE_LOSSES)
+@pytest.mark.xdist_group("exported")
+@pytest.mark.parametrize(
+    "precision",
+    ["int8", *(pytest.param(name, marks=pytest.mark.exhaustive) for name in ("fp32", "fp16"))],
+)
 @pytest.mark.parametrize("format_name", AVAILABLE_FORMATS)
 def test_export_s_measure_loss_is_within_tolerance(
     compute_s_measure, exported, format_name, precision
 ):
-    exported_path = exported("mobile")[f"mobile-{precision}{FORMAT_SUFFIXES[format_name]}"].path
+    exported_path = exported(f"mobile-{precision}{FORMAT_SUFFIXES[format_name]}").path
     loss = compute_s_measure(resolve_model_path("mobile")) - compute_s_measure(exported_path)
     assert loss <= MAX_S_MEASURE_LOSSES[precision]

@@ -15,12 +15,10 @@ from lfsal_export.formats.tflite_optimizations import (
 )
 from lfsal_export.formats.tflite_passes import (
     cast_weights_to_fp16,
-    correct_biases,
     rename_tensors,
     use_uint8_input,
 )
-from lfsal_export.formats.tflite_quantizer import ActivationRecorder, TfliteQuantizer
-from lfsal_export.quantization.bias_correction import compute_bias_offsets
+from lfsal_export.formats.tflite_quantizer import ActivationRecorder, quantize_model
 from tflite_graph_builder import (
     BIAS,
     PIXELS,
@@ -57,7 +55,9 @@ def compute_hardswish(x):
 
 
 def test_rename_tensors_names_input_and_output():
-    interpreter = create_interpreter(apply_pass(create_convolution_graph(), rename_tensors))
+    interpreter = create_interpreter(
+        apply_pass(create_convolution_graph(), rename_tensors, ["probability"])
+    )
     tensor_names = [tensor["name"] for tensor in interpreter.get_tensor_details()]
     assert tensor_names[:4] == ["image", "t1", "t2", "probability"]
     assert interpreter.get_signature_list()["serving_default"]["outputs"] == ["probability"]
@@ -127,20 +127,6 @@ def test_decompose_hardswish_excludes_inputs_with_other_consumers():
     activation = builder.add_op("HARD_SWISH", [features])
     builder.add_op("ADD", [features, activation], options=schema.AddOptionsT())
     assert decompose_hardswish(TfliteGraph(builder.to_bytes())) == []
-
-
-@pytest.mark.parametrize("is_selected", [False, True])
-def test_bias_correction_changes_only_selected_convolution(is_selected):
-    flatbuffer = create_convolution_graph()
-    means = np.float32([100, 200, 300, 400])
-
-    corrected = apply_pass(
-        flatbuffer, correct_biases, {0} if is_selected else set(), {"tensor_0": means}
-    )
-
-    differences = run_graph(corrected)[0] - run_graph(flatbuffer)[0]
-    expected = compute_bias_offsets(WEIGHT.transpose(0, 3, 1, 2), means) * is_selected
-    np.testing.assert_allclose(differences[0, 0, 0], expected, atol=1e-5)
 
 
 def test_uint8_input_is_cast_to_float():
@@ -272,9 +258,8 @@ def test_quantized_bias_of_channel_without_weights_does_not_overflow(bias):
     ]
     features = builder.add_op("LOGISTIC", [builder.float_input])
     builder.add_convolution(builder.add_convolution(features, constant_indices))
-    quantizer = TfliteQuantizer(builder.to_bytes(), PIXELS, error_exponent=2)
 
-    quantized = quantizer.quantize_graph(quantizer.default_settings)
+    quantized = quantize_model(builder.to_bytes(), PIXELS, error_exponent=2)
 
     assert "DEQUANTIZE" in list_op_names(quantized)
     np.testing.assert_allclose(run_graph(quantized), run_graph(builder.to_bytes()), atol=0.01)

@@ -1,8 +1,8 @@
-"""The float-input and full-integer TFLite files, and every TFLite variant in MediaPipe."""
+"""The float-input and full-integer TFLite files, and TFLite files in other runtimes."""
 
-import functools
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,19 +12,28 @@ import numpy as np
 import pytest
 
 import lfsal
-from helpers import ROOT
-from lfsal.backends.tflite import create_interpreter
-from lfsal_export import pipeline
-from lfsal_export.formats import AVAILABLE_FORMATS, create_converter
-from lfsal_export.reference_files import INTEGRATION_TOLERANCES, get_expected_output_paths
-from lfsal_training.checkpoint import load_checkpoint
+from helpers import create_environment, run_uv
+from lfsal.backends.tflite import create_interpreter, read_verified_metadata
+from lfsal.image.decoding import DecodedImage
+from lfsal.metadata import parse_versioned_json
+from lfsal_export.output_files import INTEGRATION_TOLERANCES, get_expected_output_paths
+from lfsal_export.sample_images import PARITY_IMAGE_PATHS
 
-pytestmark = [
-    pytest.mark.xdist_group("exported"),
-    pytest.mark.skipif("tflite" not in AVAILABLE_FORMATS, reason="litert-torch is not installed"),
-]
+pytestmark = pytest.mark.xdist_group("exported")
 
-FIXTURES = ROOT / "tests/fixtures/format_v1"
+PYTHON_3_11 = shutil.which("python3.11", path="/usr/bin")
+TFLITE_RUNTIME_SCRIPT = """
+import sys, numpy
+from tflite_runtime.interpreter import Interpreter
+interpreter = Interpreter(sys.argv[1])
+interpreter.allocate_tensors()
+outputs = []
+for pixels in numpy.load("input.npy"):
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels[None])
+    interpreter.invoke()
+    outputs.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0, ..., 0])
+numpy.save("output.npy", outputs)
+"""
 MEDIAPIPE_SCRIPT = """
 import json, pathlib, sys
 import mediapipe, numpy
@@ -47,24 +56,6 @@ for model_path, input_path in json.loads(sys.argv[1]).items():
 """
 
 
-@pytest.fixture(scope="module")
-def variants(tmp_path_factory):
-    """Return the results for a small student, by file name. All are from one trace."""
-    checkpoint = load_checkpoint(FIXTURES / "checkpoints/student.safetensors")
-    export = functools.partial(
-        pipeline.export,
-        checkpoint,
-        tmp_path_factory.mktemp("variants"),
-        ["tflite"],
-        data=FIXTURES / "dataset",
-    )
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(pipeline, "create_converter", functools.cache(create_converter))
-        results = export(input_type="float32") + export(["int8-full"])
-    assert [result.failures for result in results] == [[]] * 4
-    return {result.path.name: result for result in results}
-
-
 @pytest.fixture
 def offline_environment():
     """Return environment variables that keep MediaPipe from sending its usage metrics."""
@@ -80,9 +71,11 @@ def read_interface(model_path):
     return [(tensor["name"], tensor["dtype"], tensor["quantization"]) for tensor in tensors]
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_gpu_delegate_takes_whole_float_input_file(variants, precision):
-    result = variants[f"student-{precision}-float-input.tflite"]
+@pytest.mark.parametrize(
+    "precision", ["fp32", "fp16", pytest.param("int8", marks=pytest.mark.exhaustive)]
+)
+def test_gpu_delegate_takes_whole_float_input_file(exported, precision):
+    result = exported(f"mobile-{precision}-float-input.tflite")
     assert result.compatibility[0].describe() == "GPU: all"
     assert read_interface(result.path) == [
         ("image", np.float32, (0, 0)),
@@ -92,8 +85,8 @@ def test_gpu_delegate_takes_whole_float_input_file(variants, precision):
     assert (model_info.input_type, model_info.format_version) == ("float32", 1)
 
 
-def test_full_integer_file_has_no_float_tensor(variants):
-    result = variants["student-int8-full.tflite"]
+def test_full_integer_file_has_no_float_tensor(exported):
+    result = exported("mobile-int8-full.tflite")
     assert [support.describe() for support in result.compatibility] == ["GPU: all", "NPU: all"]
     assert read_interface(result.path) == [
         ("image", np.uint8, (1, 0)),
@@ -101,21 +94,23 @@ def test_full_integer_file_has_no_float_tensor(variants):
     ]
 
 
-def test_full_integer_file_is_refused_by_version_1_readers(variants):
-    assert lfsal.load(variants["student-int8-full.tflite"].path).info.format_version == 2
+def test_full_integer_file_is_refused_by_version_1_readers(exported):
+    def parse_as_version_1(file_name):
+        metadata = read_verified_metadata(exported(file_name).path.read_bytes())
+        return parse_versioned_json(metadata, max_version=1)
+
+    assert parse_as_version_1("mobile-int8.tflite")["precision"] == "int8"
+    with pytest.raises(lfsal.ModelError, match="supports at most 1; upgrade lfsal"):
+        parse_as_version_1("mobile-int8-full.tflite")
 
 
-def test_mediapipe_segmenter_gives_expected_output(
-    exported, variants, offline_environment, tmp_path
-):
+def test_mediapipe_segmenter_gives_expected_output(exported, offline_environment, tmp_path):
     package_directory = tmp_path / "packages"
     requirements_path = Path(__file__).with_name("mediapipe-requirements.txt")
     install_options = ["--no-deps", "--target", package_directory, "-r", requirements_path]
-    subprocess.run(
-        [sys.executable, "-m", "uv", "--quiet", "pip", "install", *install_options], check=True
-    )
-    results = exported("mobile") | variants
-    model_paths = [result.path for name, result in results.items() if name.endswith(".tflite")]
+    run_uv("pip", "install", *install_options)
+    variants = ("fp32", "fp16", "int8", "int8-full", "fp16-float-input", "matte-fp16")
+    model_paths = [exported(f"mobile-{variant}.tflite").path for variant in variants]
     model_infos = [lfsal.load(path).info for path in model_paths]
     inputs_by_model = {
         str(path): str(path.with_name(f"{model_info.name}-reference-input.png"))
@@ -136,3 +131,27 @@ def test_mediapipe_segmenter_gives_expected_output(
         assert errors.mean() <= INTEGRATION_TOLERANCES[model_info.precision], path.name
         metadata_text = (tmp_path / f"{path.name}.txt").read_text("utf-8")
         assert metadata_text == f"{model_info.name}: {model_info.licence}"
+
+
+@pytest.mark.skipif(not PYTHON_3_11, reason="tflite-runtime needs Linux and Python 3.11")
+def test_exports_run_in_legacy_runtime(tmp_path, exported):
+    # Many apps still embed this predecessor of LiteRT.
+    environment = create_environment(
+        tmp_path / "environment", "tflite-runtime==2.14.0", "numpy<2", python=PYTHON_3_11
+    )
+    for stem in (
+        "mobile-fp32",
+        "mobile-fp16",
+        "mobile-int8",
+        "mobile-matte-fp16",
+        "shufflenet-int8",
+    ):
+        model = lfsal.load(exported(f"{stem}.tflite").path)
+        # The limit is on the mean over images, as in the parity check. Float files use one.
+        paths = PARITY_IMAGE_PATHS if "int8" in stem else PARITY_IMAGE_PATHS[:1]
+        inputs = [DecodedImage(path).to_model_input(model.info.input_size) for path in paths]
+        np.save(tmp_path / "input.npy", inputs)
+        command = [environment / "bin/python", "-c", TFLITE_RUNTIME_SCRIPT, model.path]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        expected = [model.backend.run(pixels) for pixels in inputs]
+        assert np.abs(np.load(tmp_path / "output.npy") - expected).mean() < 0.01, stem

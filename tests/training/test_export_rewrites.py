@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 
-from lfsal_training.inference.export_wrappers import NhwcExportWrapper, TfliteExportWrapper
 from lfsal_training.inference.shuffle_folding import fold_channel_shuffles
 from lfsal_training.models.student import StudentConfig
 
@@ -62,13 +61,3 @@ def test_model_without_shuffles_is_returned_unchanged():
     model = create_student("mobilenetv3_small_050", strides=(4, 8))
 
     assert fold_channel_shuffles(model) is model
-
-
-@torch.no_grad()
-def test_separable_resize_matches_bilinear_resize():
-    model = create_student(strides=(4, 8))
-    image = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
-
-    actual = TfliteExportWrapper(model)(image)
-
-    torch.testing.assert_close(actual, NhwcExportWrapper(model)(image))

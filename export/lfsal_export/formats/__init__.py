@@ -4,18 +4,19 @@ import pkgutil
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lfsal.array_types import UInt8Array
 from lfsal.errors import LfsalError
 from lfsal.metadata import ModelInfo
+from lfsal_export.compatibility import AcceleratorSupport
 
 if TYPE_CHECKING:
     from lfsal_training.models.base import SaliencyModel
 
 
 class Converter(Protocol):
-    """Traces a model once, in its constructor, and then writes it in any precision."""
+    """Traces a graph once, in its constructor, and then writes it in any precision."""
 
     def write_model(
         self, path: Path, model_info: ModelInfo, calibration_samples: Sequence[UInt8Array]
@@ -27,19 +28,8 @@ class Converter(Protocol):
         `calibration_samples` are S x S x 3 model inputs, and are used only for int8.
         """
 
-
-@runtime_checkable
-class RefiningConverter(Protocol):
-    """A converter that can search for more accurate int8 settings than its defaults."""
-
-    def write_refined_model(
-        self, path: Path, model_info: ModelInfo, calibration_samples: Sequence[UInt8Array]
-    ) -> str:
-        """Write an int8 file as `Converter.write_model` does, with the best settings found.
-
-        Returns:
-            One line that describes the settings. They depend only on `calibration_samples`.
-        """
+    def check_compatibility(self, path: Path) -> list[AcceleratorSupport]:
+        """Return each accelerator's support for a file that was written, without running it."""
 
 
 class _FormatSpec(NamedTuple):
@@ -69,6 +59,7 @@ PRECISIONS = ("fp32", "fp16", "int8")
 """The precisions that are exported by default."""
 FULL_INTEGER_PRECISION = "int8-full"
 """int8 without any floating-point tensor, for NPUs. It is exported only on request."""
+FLOAT_PRECISIONS = ("fp32", "fp16")
 ALL_PRECISIONS = (*PRECISIONS, FULL_INTEGER_PRECISION)
 INT8_PRECISIONS = ("int8", FULL_INTEGER_PRECISION)
 INPUT_TYPES = ("uint8", "float32")
@@ -121,13 +112,16 @@ def validate_formats(format_names: Sequence[str]) -> None:
             raise LfsalError(f"format {name} is unavailable: {describe_missing_packages([name])}")
 
 
-def create_converter(format_name: str, model: SaliencyModel, input_size: int) -> Converter:
-    """Return a `format_name` converter that has traced `model` at side length `input_size`."""
+def create_converter(
+    format_name: str, model: SaliencyModel, input_size: int, refiner: SaliencyModel | None = None
+) -> Converter:
+    """Return a converter that has traced `model`, fused with `refiner` if any, at `input_size`."""
     # This module is imported by `lfsal --help`, which must not import PyTorch.
+    from lfsal_training.inference.export_wrappers import create_graph
     from lfsal_training.inference.shuffle_folding import fold_channel_shuffles
     from lfsal_training.models.vit_segmenter import VitSegmenter
 
     if isinstance(model, VitSegmenter):
-        model = model.copy_with_fixed_size(input_size)
+        model = model.copy_with_fixed_size(input_size if refiner is None else model.config.size)
     converter_class = pkgutil.resolve_name(_FORMAT_SPECS[format_name].converter_class)
-    return converter_class(fold_channel_shuffles(model), input_size)
+    return converter_class(create_graph(fold_channel_shuffles(model), refiner), input_size)

@@ -15,18 +15,18 @@ from coremltools.optimize.coreml import (
 
 from lfsal.array_types import UInt8Array
 from lfsal.backends.checksums import PLACEHOLDER_CHECKSUM, embed_checksum
-from lfsal.metadata import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, ModelInfo
-from lfsal_training.inference.export_wrappers import NchwExportWrapper
-from lfsal_training.models.base import SaliencyModel
+from lfsal.metadata import INPUT_NAME, METADATA_KEY, ModelInfo
+from lfsal_export.compatibility import AcceleratorSupport
+from lfsal_training.inference.export_wrappers import SaliencyGraph
 
 
 class CoreMLConverter:
-    """Traces `model` at side length `input_size`, and writes `.mlpackage` directories."""
+    """Traces `graph` at side length `input_size`, and writes `.mlpackage` directories."""
 
-    def __init__(self, model: SaliencyModel, input_size: int) -> None:
-        self._input_shape = (1, 3, input_size, input_size)
-        example_input = torch.zeros(self._input_shape)
-        program = torch.export.export(NchwExportWrapper(model).eval(), (example_input,))
+    def __init__(self, graph: SaliencyGraph, input_size: int) -> None:
+        self._example_inputs = graph.create_example_inputs(input_size)
+        self._output_names = graph.output_names
+        program = torch.export.export(graph, tuple(self._example_inputs.values()))
         self._program = program.run_decompositions({})
         self._packages: dict[ct.precision, ct.models.MLModel] = {}
 
@@ -42,18 +42,27 @@ class CoreMLConverter:
         model_info = dataclasses.replace(model_info, input_layout="image", input_type="RGB")
         package.user_defined_metadata[METADATA_KEY] = model_info.to_json(PLACEHOLDER_CHECKSUM)
         package.license = model_info.licence
-        package.short_description = "The probability that each pixel belongs to the foreground."
+        package.short_description = "Separates the subject of a photo from its background."
         package.save(str(path))
         embed_checksum(path)
+
+    def check_compatibility(self, path: Path) -> list[AcceleratorSupport]:
+        """Return nothing: Core ML assigns ops to compute units only on the device."""
+        return []
 
     def _convert_program(self, precision: ct.precision) -> ct.models.MLModel:
         """Convert once per compute precision, which the fp16 and int8 packages share."""
         if precision not in self._packages:
-            image = ct.ImageType(INPUT_NAME, self._input_shape, color_layout=ct.colorlayout.RGB)
+            inputs = [
+                ct.ImageType(name, tensor.shape, color_layout=ct.colorlayout.RGB)
+                if name == INPUT_NAME
+                else ct.TensorType(name, tensor.shape, np.float32)
+                for name, tensor in self._example_inputs.items()
+            ]
             self._packages[precision] = ct.convert(
                 self._program,
-                inputs=[image],
-                outputs=[ct.TensorType(OUTPUT_NAME, dtype=np.float32)],
+                inputs=inputs,
+                outputs=[ct.TensorType(name, dtype=np.float32) for name in self._output_names],
                 minimum_deployment_target=ct.target.iOS16,
                 compute_precision=precision,
                 skip_model_load=True,

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lfsal.array_types import Probabilities, UInt8Array
-from lfsal.backends import require_finite_output
+from lfsal.backends import RefinerOutput, require_finite_output
 from lfsal.backends.checksums import verify_checksum
 from lfsal.errors import ModelError
 from lfsal.metadata import METADATA_KEY, ModelInfo
@@ -68,6 +68,16 @@ def _evaluate_conv(inputs: _OpInputs) -> Tensor:
 def _evaluate_max_pool(inputs: _OpInputs) -> Tensor:
     padded = _pad_window_input(inputs, value=-np.inf)
     return F.max_pool2d(padded, inputs.kernel_sizes, inputs.strides, ceil_mode=inputs.ceil_mode)
+
+
+def _evaluate_avg_pool(inputs: _OpInputs) -> Tensor:
+    def pool(x: Tensor) -> Tensor:
+        return F.avg_pool2d(x, inputs.kernel_sizes, inputs.strides, ceil_mode=inputs.ceil_mode)
+
+    means = pool(_pad_window_input(inputs, value=0))
+    if inputs.exclude_padding_from_average:
+        return means / pool(_apply_padding(torch.ones_like(inputs.x), inputs.pad, 0))
+    return means
 
 
 def _evaluate_batch_norm(inputs: _OpInputs) -> Tensor:
@@ -143,6 +153,8 @@ OP_EVALUATORS: dict[str, Callable[[_OpInputs], Tensor | tuple[Tensor, ...]]] = {
     "sub": lambda inputs: inputs.x - inputs.y,
     "mul": lambda inputs: inputs.x * inputs.y,
     "real_div": lambda inputs: inputs.x / inputs.y,
+    "exp": lambda inputs: inputs.x.exp(),
+    "log": lambda inputs: (inputs.x + inputs.epsilon).log(),
     "cast": lambda inputs: inputs.x,  # `MilInterpreter` rounds every fp16 output.
     "identity": lambda inputs: inputs.x,
     "relu": lambda inputs: inputs.x.relu(),
@@ -155,11 +167,13 @@ OP_EVALUATORS: dict[str, Callable[[_OpInputs], Tensor | tuple[Tensor, ...]]] = {
     "sigmoid_hard": lambda inputs: (inputs.x * inputs.alpha + inputs.beta).clamp(0, 1),
     "softmax": lambda inputs: inputs.x.softmax(inputs.axis),
     "reduce_mean": lambda inputs: inputs.x.mean(inputs.axes, inputs.keep_dims),
+    "reduce_sum": lambda inputs: inputs.x.sum(inputs.axes, inputs.keep_dims),
     "conv": _evaluate_conv,
     "linear": lambda inputs: F.linear(inputs.x, inputs.weight, inputs.bias),
     "matmul": _evaluate_matmul,
     "batch_norm": _evaluate_batch_norm,
     "layer_norm": _evaluate_layer_norm,
+    "avg_pool": _evaluate_avg_pool,
     "max_pool": _evaluate_max_pool,
     "pad": _evaluate_pad,
     "upsample_bilinear": lambda inputs: _evaluate_upsample(inputs, "bilinear"),
@@ -177,7 +191,7 @@ OP_EVALUATORS: dict[str, Callable[[_OpInputs], Tensor | tuple[Tensor, ...]]] = {
 
 
 class MilInterpreter:
-    """Evaluates a single-input MIL `function` in float32, and rounds each fp16 output to fp16.
+    """Evaluates a MIL `function` in float32, and rounds each fp16 output to fp16.
 
     Raises:
         ModelError: `function` contains an op that is not in `OP_EVALUATORS`.
@@ -204,9 +218,9 @@ class MilInterpreter:
                     "on macOS, Apple's runtime is used instead"
                 )
 
-    def evaluate(self, input_tensor: Tensor) -> Tensor:
-        """Return the function's first output for `input_tensor`."""
-        values = self._constants | dict.fromkeys(self._function.inputs, input_tensor)
+    def evaluate(self, *inputs: Tensor) -> list[Tensor]:
+        """Return the function's outputs. Inputs and outputs are in the function's order."""
+        values = self._constants | dict(zip(self._function.inputs, inputs, strict=True))
         for op in self._ops:
             outputs = OP_EVALUATORS[op.op_type](_gather_op_inputs(op, values))
             if not isinstance(outputs, tuple):
@@ -214,7 +228,7 @@ class MilInterpreter:
             for variable, output in zip(op.outputs, outputs, strict=True):
                 is_fp16 = variable.dtype == self._fp16_type
                 values[variable.name] = output.half().float() if is_fp16 else output
-        return values[self._function.outputs[0].name]
+        return [values[variable.name] for variable in self._function.outputs]
 
 
 class MilInterpreterBackend:
@@ -231,8 +245,18 @@ class MilInterpreterBackend:
 
     def run(self, pixels: UInt8Array) -> Probabilities:
         """Return S x S probabilities for S x S x 3 `pixels`."""
-        image = torch.tensor(pixels).permute(2, 0, 1)[None].float()
-        return require_finite_output(self._interpreter.evaluate(image)[0, 0].numpy(), self._path)
+        return self._run_unbatched(pixels)[0]
+
+    def refine(self, pixels: UInt8Array, logits: Probabilities) -> RefinerOutput:
+        """Return the matte for S x S x 3 `pixels` and S/4 x S/4 `logits`."""
+        return RefinerOutput(*self._run_unbatched(pixels, logits[..., None]))
+
+    def _run_unbatched(self, *inputs: UInt8Array | Probabilities) -> list[Probabilities]:
+        batches = (torch.tensor(x).permute(2, 0, 1)[None].float() for x in inputs)
+        return [
+            require_finite_output(x[0].permute(1, 2, 0).squeeze(2).numpy(), self._path)
+            for x in self._interpreter.evaluate(*batches)
+        ]
 
 
 def read_package(path: Path) -> tuple[ModelInfo, Any]:

@@ -52,13 +52,16 @@ def replace_nodes(
 ) -> None:
     """Replace each node with the nodes that `rewrite` returns for it, unless that is None.
 
-    A new node is named after its output, because the quantizer selects nodes by name.
+    A node whose outputs are no longer read is removed. A new node is named after its output,
+    because the quantizer selects nodes by name.
     """
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         nodes += rewrite(node) or [node]
+    used_names = {output.name for output in graph.output}
+    used_names |= {name for node in nodes for name in node.input}
     graph.ClearField("node")
-    graph.node.extend(nodes)
+    graph.node.extend(node for node in nodes if not used_names.isdisjoint(node.output))
     for node in graph.node:
         node.name = node.name or f"node_{node.output[0]}"
     remove_unused_tensors(graph)

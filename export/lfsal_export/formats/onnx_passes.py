@@ -2,16 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from lfsal.metadata import INPUT_NAME
 from lfsal_export.formats.onnx_graph import add_initializer, remove_unused_tensors
-from lfsal_export.formats.onnx_int8_passes import compute_weight_limits
-from lfsal_export.quantization.bias_correction import compute_bias_offsets
 
 _BARRIER_CONSTANT_NAME = "smallest_normal"
 
@@ -24,8 +21,8 @@ def strip_debug_metadata(graph: onnx.GraphProto) -> None:
 
 
 def use_float_input(graph: onnx.GraphProto) -> None:
-    """Change the type of the input from uint8 to float32, and remove the Cast that reads it."""
-    (graph_input,) = graph.input
+    """Change the type of the image from uint8 to float32, and remove the Cast that reads it."""
+    graph_input = graph.input[0]
     (cast,) = [node for node in graph.node if graph_input.name in node.input]
     graph_input.type.tensor_type.elem_type = TensorProto.FLOAT
     for node in graph.node:
@@ -38,43 +35,24 @@ def cast_weights_to_fp16(graph: onnx.GraphProto) -> None:
     """Store float32 initializers of rank 2 or more as fp16, each with a Cast back to float32.
 
     The runtime folds the casts at load time. Arithmetic stays in float32, which is faster than
-    fp16 on most CPUs.
+    fp16 on most CPUs. A convolution of unnormalized pixels keeps its float32 weights, because
+    the pixels' mean would amplify their rounding errors.
     """
+    pixel_names = {INPUT_NAME}
+    excluded_names = set()
+    for node in graph.node:
+        if node.op_type in ("Cast", "Transpose") and node.input[0] in pixel_names:
+            pixel_names.add(node.output[0])
+        elif node.op_type == "Conv" and node.input[0] in pixel_names:
+            excluded_names.add(node.input[1])
     for tensor in graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1:
+        is_weight = tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1
+        if is_weight and tensor.name not in excluded_names:
             original_name = tensor.name
             values = numpy_helper.to_array(tensor).astype(np.float16)
             tensor.CopyFrom(numpy_helper.from_array(values, f"{original_name}.fp16"))
             cast = helper.make_node("Cast", [tensor.name], [original_name], to=TensorProto.FLOAT)
             graph.node.insert(0, cast)
-
-
-def correct_biases(
-    graph: onnx.GraphProto,
-    node_indices: Collection[int],
-    channel_means: Mapping[str, NDArray[np.float32]],
-) -> None:
-    """Offset the bias of each Conv in `node_indices` to cancel the rounding of its weights.
-
-    Args:
-        graph: A float graph. A Conv without a bias is unchanged.
-        node_indices: The nodes that will be quantized.
-        channel_means: The mean of each channel of each Conv's input, by tensor name.
-    """
-    initializers = {tensor.name: tensor for tensor in graph.initializer}
-    weight_limits = compute_weight_limits(graph)
-    for index, node in enumerate(graph.node):
-        if index not in node_indices or node.op_type != "Conv" or len(node.input) < 3:
-            continue
-        weights, bias = (numpy_helper.to_array(initializers[name]) for name in node.input[1:])
-        # An extra kernel element equal to the limit sets the grid, and has no rounding error.
-        kernels = weights.reshape(*weights.shape[:2], 1, -1)
-        limits = np.ones_like(kernels[..., :1]) * weight_limits[node.input[1]].reshape(-1, 1, 1, 1)
-        kernels = np.concatenate([kernels, limits], axis=3)
-        corrected_bias = bias + compute_bias_offsets(kernels, channel_means[node.input[0]])
-        # Nodes may share a bias, so it is not modified in place.
-        node.input[2] = add_initializer(graph, f"{node.output[0]}.corrected_bias", corrected_bias)
-    remove_unused_tensors(graph)
 
 
 def insert_optimization_barriers(graph: onnx.GraphProto) -> None:
@@ -134,12 +112,3 @@ def count_convolution_weights(graph: onnx.GraphProto) -> list[int]:
     return [
         math.prod(shapes[node.input[1]]) if node.op_type == "Conv" else 0 for node in graph.node
     ]
-
-
-def count_output_positions(graph: onnx.GraphProto) -> list[int]:
-    """Return the height times the width of each node's NCHW output, in node order."""
-    position_counts = {
-        value.name: math.prod(dim.dim_value for dim in value.type.tensor_type.shape.dim[2:])
-        for value in graph.value_info
-    }
-    return [position_counts.get(node.output[0], 1) for node in graph.node]

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 
 from lfsal.console import console
 from lfsal.errors import LfsalError
-from lfsal_export.formats import FULL_INTEGER_PRECISION, PRECISIONS, list_available_formats
+from lfsal_export.formats import (
+    FLOAT_PRECISIONS,
+    FULL_INTEGER_PRECISION,
+    PRECISIONS,
+    list_available_formats,
+)
 
 _UNSUPPORTED_FORMATS = {
     ("vit", "tflite"): "the converter fails on a vision transformer's MLP blocks",
@@ -23,6 +28,7 @@ def select_precisions_by_format(
     formats: Sequence[str] | None,
     precisions: Sequence[str] | None,
     input_type: str = "uint8",
+    has_refiner: bool = False,
 ) -> dict[str, list[str]]:
     """Return the precisions to export, by format, and print one line for each that is skipped.
 
@@ -32,6 +38,7 @@ def select_precisions_by_format(
         formats: The requested formats, or None for all that are installed and supported.
         precisions: The requested precisions, or None for the supported ones of `PRECISIONS`.
         input_type: The requested type of the input tensor.
+        has_refiner: Whether the graph is or contains the refiner, which is not quantized.
 
     Raises:
         LfsalError: An unsupported format is requested, or a format together with a precision
@@ -39,15 +46,16 @@ def select_precisions_by_format(
     """
     precisions_by_format: dict[str, list[str]] = {}
     skip_messages = []
+    default_precisions = FLOAT_PRECISIONS if has_refiner else PRECISIONS
     for format_name in dict.fromkeys(formats or list_available_formats()):
         if message := _explain_unsupported_format(model_name, model_kind, format_name, input_type):
             skip_messages.append(message)
             if formats:
                 raise LfsalError(skip_messages[-1])
             continue
-        for precision in dict.fromkeys(precisions or PRECISIONS):
+        for precision in dict.fromkeys(precisions or default_precisions):
             if reason := _explain_unsupported_precision(
-                model_kind, format_name, precision, input_type
+                model_kind, format_name, precision, input_type, has_refiner
             ):
                 skip_messages.append(
                     f"{format_name} {precision} is unsupported for {model_name}: {reason}"
@@ -75,8 +83,10 @@ def _explain_unsupported_format(
 
 
 def _explain_unsupported_precision(
-    model_kind: str, format_name: str, precision: str, input_type: str
+    model_kind: str, format_name: str, precision: str, input_type: str, has_refiner: bool
 ) -> str | None:
+    if has_refiner and precision not in FLOAT_PRECISIONS:
+        return "the refiner has only fp32 and fp16"
     if precision == FULL_INTEGER_PRECISION and format_name != "tflite":
         return "only tflite has this precision"
     if precision == FULL_INTEGER_PRECISION and input_type != "uint8":

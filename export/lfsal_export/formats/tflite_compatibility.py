@@ -44,7 +44,7 @@ def _partition_graph(
     graph: TfliteGraph, accelerator: str, is_supported: Callable[[TfliteGraph, Any], bool]
 ) -> AcceleratorSupport:
     """Run each op at its earliest stage. Even stages are on the CPU; odd ones are partitions."""
-    stages_by_tensor = {graph.input_index: 0}
+    stages_by_tensor = dict.fromkeys(graph.input_indices, 0)
     unsupported_ops = set()
     for op in graph.ops:
         input_stages = [stages_by_tensor[index] for index in op.inputs if index in stages_by_tensor]

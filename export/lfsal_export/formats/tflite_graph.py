@@ -45,14 +45,19 @@ class TfliteGraph:
         return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
 
     @property
-    def input_index(self) -> int:
-        """The index of the graph's input tensor."""
-        return int(self._subgraph.inputs[0])
+    def input_indices(self) -> list[int]:
+        """The indices of the graph's input tensors."""
+        return [int(index) for index in self._subgraph.inputs]
 
     @property
-    def output_index(self) -> int:
-        """The index of the graph's first output tensor."""
-        return int(self._subgraph.outputs[0])
+    def output_indices(self) -> list[int]:
+        """The indices of the graph's output tensors."""
+        return [int(index) for index in self._subgraph.outputs]
+
+    @property
+    def input_index(self) -> int:
+        """The index of the graph's first input tensor, the image."""
+        return self.input_indices[0]
 
     def set_outputs(self, tensor_indices: Sequence[int]) -> None:
         """Make `tensor_indices` the graph's outputs."""

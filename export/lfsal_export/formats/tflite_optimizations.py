@@ -123,7 +123,10 @@ def find_dependent_convolutions(graph: TfliteGraph, tensor_index: int) -> list[A
     convolutions = []
     scaled_indices = [tensor_index]
     for scaled_index in scaled_indices:  # The list grows during the iteration.
-        if scaled_index == graph.output_index or graph.get_shape(scaled_index)[3:] != channel_axis:
+        if (
+            scaled_index in graph.output_indices
+            or graph.get_shape(scaled_index)[3:] != channel_axis
+        ):
             return None
         for op in graph.list_consumers(scaled_index):
             opcode = graph.get_opcode(op)

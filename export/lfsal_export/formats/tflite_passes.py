@@ -1,17 +1,15 @@
 """Passes that set the interface and the stored weights of a TFLite graph."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.schema_py_generated import BuiltinOperator, TensorType
-from numpy.typing import NDArray
 
-from lfsal.metadata import INPUT_NAME, OUTPUT_NAME
+from lfsal.metadata import INPUT_NAME
 from lfsal_export.formats.tflite_graph import CONVOLUTION_OPCODES, TfliteGraph
 from lfsal_export.quantization.activation_ranges import ActivationRange
-from lfsal_export.quantization.bias_correction import MAX_QUANTIZED_WEIGHT, compute_bias_offsets
 
 _OIHW_AXES = {
     BuiltinOperator.CONV_2D: (0, 3, 1, 2),
@@ -21,17 +19,22 @@ _OIHW_AXES = {
 _FP16_DEQUANTIZE_VERSION = 3
 """The first version of the DEQUANTIZE op that accepts fp16."""
 _UINT8_ZERO_POINT_OFFSET = 128
+_MAX_QUANTIZED_WEIGHT = 127
 _MAX_QUANTIZED_BIAS = 2**28
 """Leaves room in the int32 accumulator for the products, and for a change of the input's scale."""
 
 
-def rename_tensors(graph: TfliteGraph) -> None:
-    """Name the input `INPUT_NAME`, the output `OUTPUT_NAME` and other tensors `t<index>`."""
+def rename_tensors(graph: TfliteGraph, output_names: Sequence[str]) -> None:
+    """Name the inputs as in the signature, the outputs `output_names`, and others `t<index>`."""
     for index, tensor in enumerate(graph.tensors):
         tensor.name = f"t{index}".encode()
-    graph.tensors[graph.input_index].name = INPUT_NAME.encode()
-    graph.tensors[graph.output_index].name = OUTPUT_NAME.encode()
-    graph.model.signatureDefs[0].outputs[0].name = OUTPUT_NAME.encode()
+    (signature,) = graph.model.signatureDefs
+    # The converter names them `output_<position>`, and may reorder the subgraph's own list.
+    for entry, name in zip(signature.outputs, output_names, strict=True):
+        entry.name = name.encode()
+    graph.set_outputs([entry.tensorIndex for entry in signature.outputs])
+    for entry in (*signature.inputs, *signature.outputs):
+        graph.tensors[entry.tensorIndex].name = entry.name
 
 
 def use_uint8_input(graph: TfliteGraph) -> None:
@@ -48,21 +51,24 @@ def use_uint8_input(graph: TfliteGraph) -> None:
 
 def use_uint8_output(graph: TfliteGraph) -> None:
     """Convert the int8 output, which the last op writes, to uint8."""
-    int8_index = _copy_tensor(graph, graph.output_index)
+    (output_index,) = graph.output_indices
+    int8_index = _copy_tensor(graph, output_index)
     graph.ops[-1].outputs = [int8_index]
-    graph.ops.append(graph.create_op(BuiltinOperator.QUANTIZE, [int8_index], graph.output_index))
-    _convert_to_uint8(graph.tensors[graph.output_index])
+    graph.ops.append(graph.create_op(BuiltinOperator.QUANTIZE, [int8_index], output_index))
+    _convert_to_uint8(graph.tensors[output_index])
 
 
 def cast_weights_to_fp16(graph: TfliteGraph) -> None:
     """Store convolution weights and biases as fp16, each with a DEQUANTIZE to float32.
 
     The runtime evaluates those ops once, at load time. Biases are included because XNNPACK
-    in TFLite 2.19 rejects a convolution with fp16 weights and a float32 bias.
+    in TFLite 2.19 rejects a convolution with fp16 weights and a float32 bias. A convolution of
+    unnormalized pixels stays in float32, because their mean would amplify its rounding errors.
     """
     dequantized_indices: dict[int, int] = {}  # By the index of the float32 constant.
     for op in graph.ops:
-        if graph.get_opcode(op) not in CONVOLUTION_OPCODES:
+        is_convolution = graph.get_opcode(op) in CONVOLUTION_OPCODES
+        if not is_convolution or graph.get_tensor_name(op.inputs[0]) == INPUT_NAME:
             continue
         op.inputs = list(op.inputs)
         for input_index, tensor_index in enumerate(op.inputs[1:], start=1):
@@ -79,26 +85,6 @@ def cast_weights_to_fp16(graph: TfliteGraph) -> None:
         graph.model.operatorCodes[op.opcodeIndex].version = _FP16_DEQUANTIZE_VERSION
         dequantize_ops.append(op)
     graph.ops[:0] = dequantize_ops
-
-
-def correct_biases(
-    graph: TfliteGraph,
-    op_indices: Collection[int],
-    channel_means: Mapping[str, NDArray[np.float32]],
-) -> None:
-    """Offset the bias of each convolution in `op_indices` to cancel its weights' rounding.
-
-    Args:
-        graph: A float graph.
-        op_indices: The ops that will be quantized. One without a bias is unchanged.
-        channel_means: The mean of each channel of each convolution's input, by tensor name.
-    """
-    for op in _list_convolutions_with_bias(graph, op_indices):
-        input_index, weight_index, bias_index = op.inputs
-        weights = graph.read_constant(weight_index).transpose(_OIHW_AXES[graph.get_opcode(op)])
-        offsets = compute_bias_offsets(weights, channel_means[graph.get_tensor_name(input_index)])
-        corrected_bias = graph.read_constant(bias_index) + offsets
-        op.inputs = [input_index, weight_index, graph.add_constant(corrected_bias)]
 
 
 def prevent_bias_overflow(
@@ -121,7 +107,7 @@ def prevent_bias_overflow(
         if input_scale == 0:
             continue
         min_scales = np.abs(graph.read_constant(bias_index)) / (input_scale * _MAX_QUANTIZED_BIAS)
-        min_weights = min_scales * MAX_QUANTIZED_WEIGHT
+        min_weights = min_scales * _MAX_QUANTIZED_WEIGHT
         weights = graph.read_constant(weight_index).copy()
         oihw_view = weights.transpose(_OIHW_AXES[graph.get_opcode(op)])
         overflows = np.abs(oihw_view).max(axis=(1, 2, 3)) < min_weights

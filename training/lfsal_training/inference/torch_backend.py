@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from lfsal.array_types import Probabilities, UInt8Array
-from lfsal.backends import require_finite_output
+from lfsal.backends import RefinerOutput, require_finite_output
 from lfsal_training.checkpoint import load_checkpoint
-from lfsal_training.inference.export_wrappers import NhwcExportWrapper
+from lfsal_training.inference.export_wrappers import NhwcExportWrapper, create_graph
 
 _IMPORTING_PROCESS_ID = os.getpid()
 
@@ -27,7 +27,7 @@ class TorchBackend:
         """Load a checkpoint on the CPU.
 
         Args:
-            path: The checkpoint of a model whose only input is an RGB image.
+            path: The checkpoint of a refiner, or of a model whose only input is an RGB image.
             thread_count: PyTorch's process-wide thread count, or None to leave it unchanged.
                 A forked child always uses one thread.
 
@@ -37,18 +37,19 @@ class TorchBackend:
         checkpoint = load_checkpoint(path)
         if thread_count and os.getpid() == _IMPORTING_PROCESS_ID:
             torch.set_num_threads(thread_count)
-        self.info = checkpoint.make_model_info("fp32")
+        graph = create_graph(checkpoint.model)
+        self.info = graph.describe_interface(checkpoint.make_model_info("fp32"))
         self._path = path
-        self._model = NhwcExportWrapper(checkpoint.model)
-        self._device = "cpu"
+        self._model = NhwcExportWrapper(graph)
 
     def move_to(self, device: str) -> None:
         """Move the model to `device`, a result of `select_device`."""
         self._model.to(device)
-        self._device = device
 
-    @torch.no_grad()
     def run(self, pixels: UInt8Array) -> Probabilities:
         """Map S x S x 3 pixels to S x S probabilities."""
-        output = self._model(torch.tensor(pixels[None], device=self._device))
-        return require_finite_output(output[0, ..., 0].cpu().numpy(), self._path)
+        return require_finite_output(self._model.run(pixels), self._path)
+
+    def refine(self, pixels: UInt8Array, logits: Probabilities) -> RefinerOutput:
+        """Map S x S x 3 pixels and S/4 x S/4 logits to a matte."""
+        return self._model.refine(pixels, logits)

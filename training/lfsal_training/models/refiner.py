@@ -22,6 +22,7 @@ _ALPHA_OVERSHOOT = 0.03
 _FOREGROUND_WEIGHT_SLOPE = 2.5
 """The predicted color replaces the photo's wherever transparency exceeds the inverse of this."""
 _COLOR_FEATURE_COUNT = 9
+_COLOR_WEIGHT_SCALE = 64
 
 
 class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
@@ -139,8 +140,8 @@ class Refiner(SaliencyModel):
             x = stage(x)
             skips.append(x)
         for level in reversed(range(len(self.decoders))):
-            scale, shift = (_upsample(head[level](x), 2) for head in (self.gates, self.laterals))
-            x = self.decoders[level](skips[level] * scale + skips[level] + shift)
+            scale = _upsample(self.gates[level](x) + 1, 2)
+            x = self.decoders[level](skips[level] * scale + _upsample(self.laterals[level](x), 2))
         return x
 
     def _predict_foreground(
@@ -178,8 +179,8 @@ class LocalColors(NamedTuple):
     @classmethod
     def estimate(cls, color: Tensor, logits: Tensor) -> LocalColors:
         """Compare B x 3 x h x w colors with the means that B x 1 x h x w `logits` select."""
-        from_foreground = color - _compute_local_mean(color, (logits - 5).sigmoid())
-        from_background = color - _compute_local_mean(color, (-5 - logits).sigmoid())
+        from_foreground = color - _compute_local_mean(color, logits - 5)
+        from_background = color - _compute_local_mean(color, -5 - logits)
         difference = from_background - from_foreground
         direction = difference / (_dot(difference, difference) + 0.2)
         score = _dot(direction, from_background + from_foreground).clamp(-2, 2)
@@ -247,13 +248,16 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(1, keepdim=True)
 
 
-def _compute_local_mean(color: Tensor, weights: Tensor) -> Tensor:
+def _compute_local_mean(color: Tensor, weight_logits: Tensor) -> Tensor:
     """Return the weighted mean color around each block, from a wider window where weights are 0."""
+    # A sigmoid, scaled above fp16's subnormals. ONNX Runtime's own is inaccurate near 0.
+    odds = weight_logits.exp()
+    weights = _COLOR_WEIGHT_SCALE * odds / (1 + odds)
     sums = F.avg_pool2d(torch.cat([color * weights, weights], 1), 2)
     near = F.avg_pool2d(sums, 3, 1, 1, count_include_pad=False)
     far = F.avg_pool2d(F.avg_pool2d(sums, 4), 3, 1, 1, count_include_pad=False)
     sums = near + _upsample(0.1 * far + 0.002 * global_pool(far), 4)
-    return _upsample(sums[:, :3] / (sums[:, 3:] + 1e-4), 2)
+    return _upsample(sums[:, :3] / (sums[:, 3:] + 1e-4 * _COLOR_WEIGHT_SCALE), 2)
 
 
 def _compute_boundary_weights(logits: Tensor) -> Tensor:
