@@ -108,9 +108,8 @@ def main(
     as_json: bool,
 ) -> None:
     """Score the edges of the mask and of the matte against reference mattes and masks."""
-    predictor = lfsal.Predictor(
-        resolve_inference_model_path(model), 1, refiner=refiner and Refiner(1, refiner, refiner)
-    )
+    custom_refiner = Refiner(1, refiner, refiner) if refiner else None
+    predictor = lfsal.Predictor(resolve_inference_model_path(model), 1, refiner=custom_refiner)
     datasets = {}
     if alphamatting:
         datasets["alphamatting.com"] = [

@@ -94,7 +94,7 @@ run_benchmark() {
     LFSD-teachers)
         lfsal evaluate "$data_directory/lfsd" --model=weights/{focal,gfrnet}-light.safetensors --json
         ;;
-    frame) android_demo/tools/desktop.sh FrameBenchmark "$int8_model" ;;
+    frame) android_demo/tools/benchmark.sh ;;
     web)
         npm --prefix web_demo run --silent build >&2
         npm --prefix web_demo run --silent benchmark -- "$(realpath "$data_directory/web-peer")"

@@ -29,7 +29,11 @@ type Case = dict[str, Any]
 
 REPOSITORY_ROOT = Path(__file__).resolve().parents[2]
 VECTORS_PATH = REPOSITORY_ROOT / "tests" / "vectors" / "pipeline.json"
-PHOTO_NAMES = ("parity/coffee", "calibration/nuthatch", "calibration/portrait")
+PHOTO_PATHS = (
+    "export/lfsal_export/images/parity/coffee.jpg",
+    "export/lfsal_export/images/calibration/nuthatch.jpg",
+    "benchmarks/images/raccoon.jpg",  # Large enough for the photo refiner.
+)
 INPUT_SIZE = 256
 SCENE_SIZE = (600, 400)
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -104,7 +108,7 @@ def _record_geometry() -> Case:
         if name == "separate":
             box = compute_union(subject_boxes)
             for aspect, margin in CROP_PARAMETERS:
-                crop = select_crop(box, logits / np.float32(255), SCENE_SIZE, aspect, margin)
+                crop = select_crop(box, logits.astype(np.float32), SCENE_SIZE, aspect, margin)
                 crops.append(
                     case
                     | {"subject_box": box, "aspect": aspect, "margin": margin, "expected": crop}
@@ -220,9 +224,8 @@ def main() -> None:
     """Record the test vectors in tests/vectors."""
     predictor = lfsal.load(threads=1)
     mattes = []
-    for name in PHOTO_NAMES:
-        image_path = f"export/lfsal_export/images/{name}.jpg"
-        matte_path = f"tests/vectors/{Path(name).name}-matte.png"
+    for image_path in PHOTO_PATHS:
+        matte_path = f"tests/vectors/{Path(image_path).stem}-matte.png"
         matte = predictor.predict(REPOSITORY_ROOT / image_path).matte()
         matte.save(REPOSITORY_ROOT / matte_path, optimize=True)
         mattes.append({"image": image_path, "matte": matte_path, "max_mean_error": 0.01})

@@ -87,7 +87,7 @@ def render_edges(predictor: lfsal.Predictor, output_path: Path) -> None:
         result = predictor.predict(image)
         cutouts = [result.cutout(EDGE_BACKGROUND, refine) for refine in (False, True)]
         tiles = [ImageOps.expand(tile.crop(box), 2, "white") for tile in (image, *cutouts)]
-        rows.append(np.hstack(tiles))
+        rows.append(np.hstack([np.asarray(tile) for tile in tiles]))
     Image.fromarray(np.vstack(rows)).save(output_path, quality=90, subsampling=0)
 
 

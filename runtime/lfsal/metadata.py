@@ -79,7 +79,8 @@ class ModelInfo:
             MissingMetadataError: `text` is None or empty.
             ModelError: `format_version` is greater than `REFINER_FORMAT_VERSION`.
         """
-        fields = {"kind": cls.kind} | parse_versioned_json(text, REFINER_FORMAT_VERSION)
+        fields = parse_versioned_json(text, REFINER_FORMAT_VERSION)
+        fields.setdefault("kind", cls.kind)
         return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls)})
 
 

@@ -35,7 +35,7 @@ def decode_logits(logits: UInt8Array) -> FloatArray:
     return _LOGIT_TABLE.take(logits)
 
 
-def dilate[T: np.generic](values: NDArray[T], radius: int) -> NDArray[T]:
+def dilate[T: (np.bool_, np.uint8)](values: NDArray[T], radius: int) -> NDArray[T]:
     """Return the maximum of the 2-D `values` within the Chebyshev distance `radius`."""
     for _ in range(2):
         source, values = values, values.copy()
