@@ -88,7 +88,7 @@ def is_replaceable(path: Path) -> bool:
     return False
 
 
-def embed_checksum(content: bytearray | mmap.mmap) -> int:
+def embed_checksum(content: memoryview | mmap.mmap) -> int:
     """Write the checksum of a file's `content` into its `CHECKSUM_PLACEHOLDER`, in place.
 
     Returns:
@@ -213,7 +213,7 @@ def _get_file_id(path: Path) -> tuple[int, int] | None:
     return stat_result.st_dev, stat_result.st_ino
 
 
-def _compute_checksum(content: bytearray | mmap.mmap, excluded: re.Match[bytes]) -> bytes:
+def _compute_checksum(content: memoryview | mmap.mmap, excluded: re.Match[bytes]) -> bytes:
     with memoryview(content) as view:
         return b"%08x" % zlib.crc32(view[excluded.end() :], zlib.crc32(view[: excluded.start()]))
 

@@ -84,16 +84,18 @@ class JobRunner(NamedTuple):
         result = self.predictor.predict(sys.stdin.buffer.read() if is_stdin else job.input_path)
         if self.options.selection:
             result = result.select(**self.options.selection)
+        input_name = "stdin" if is_stdin else job.input_path
+        message = None if result.has_foreground else f"{input_name}: no subject found"
+        outcome = _Outcome(True, message, _describe_result(job, result) if self.as_json else None)
         if job.output_path is not None:
             image = self.options.render(result)
+            del result  # Frees the decoded photo before encoding.
             if job.output_path == STDIO_PATH:
                 suffix = SUFFIXES_BY_FORMAT[self.options.image_format or "png"][0]
                 _write_to_stdout(encode_image(image, suffix, self.options.quality))
             else:
                 save_image(image, job.output_path, self.options.quality)
-        input_name = "stdin" if is_stdin else job.input_path
-        message = None if result.has_foreground else f"{input_name}: no subject found"
-        return _Outcome(True, message, _describe_result(job, result) if self.as_json else None)
+        return outcome
 
     def _run_video(self, job: PredictionJob) -> _Outcome:
         # Deferred to reduce start-up time.

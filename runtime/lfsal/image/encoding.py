@@ -63,12 +63,12 @@ def encode_image(image: Image.Image, suffix: str = ".png", quality: int | None =
         options = {**options, "exif": exif}
     buffer = io.BytesIO()
     image.save(buffer, icc_profile=image.info.get("icc_profile"), **options)
-    content = bytearray(buffer.getbuffer())
-    end = embed_checksum(content)
-    if options["format"] == "PNG":
-        chunk = content[content.rindex(b"tEXt", 0, end) : end]
-        content[end : end + 4] = zlib.crc32(chunk).to_bytes(4)
-    return bytes(content)
+    with buffer.getbuffer() as content:
+        end = embed_checksum(content)
+        if options["format"] == "PNG":
+            start = end - len(f"tEXtSoftware\0{CHECKSUM_PLACEHOLDER}")
+            content[end : end + 4] = zlib.crc32(content[start:end]).to_bytes(4)  # The chunk's CRC.
+    return buffer.getvalue()
 
 
 def save_image(image: Image.Image, path: Path, quality: int | None = None) -> None:
