@@ -303,6 +303,12 @@ def test_background_category_is_foreground_only_if_selected(tmp_path, name):
     np.testing.assert_equal(read_masks(tmp_path), {"a": make_mask(DOG_BOX)})
 
 
+def test_numbers_may_be_strings_or_floats(tmp_path):
+    images = [{"id": 0.0, "file_name": "a.jpg", "width": str(WIDTH), "height": str(HEIGHT)}]
+    write_single_image_dataset(tmp_path, make_polygons(CAT_BOX), images=images)
+    np.testing.assert_equal(read_masks(tmp_path), {"a": make_mask(CAT_BOX)})
+
+
 def test_annotation_of_an_unknown_image_is_rejected(tmp_path):
     write_single_image_dataset(tmp_path, [], annotations=[{"image_id": 7}])
     with pytest.raises(DatasetError, match="unknown image_id 7"):

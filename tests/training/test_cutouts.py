@@ -108,6 +108,18 @@ def test_product_directories_are_neither_splits_nor_roles(tmp_path):
         }
 
 
+@pytest.mark.parametrize("directory", ["images", "boots"])
+def test_masks_beside_cutouts_require_a_choice(tmp_path, directory):
+    write_cutouts(tmp_path / directory, 1)
+    (tmp_path / "masks").mkdir()
+    make_ellipse_sample(1)[1].save(tmp_path / "masks/0.png")
+    with pytest.raises(DatasetError, match="2 sources of labels") as error:
+        load_dataset(tmp_path, "test")
+    (tmp_path / "masks.toml").write_text(str(error.value).splitlines()[-1])
+    (sample,) = load_dataset(tmp_path, "test")
+    assert sample.files["mask"] == tmp_path / directory / "0.png"
+
+
 def test_report_inside_the_dataset_is_ignored(cli, cutouts):
     assert cli("data", cutouts, "-o", cutouts / "report").code == 0
     assert len(load_dataset(cutouts, "train")) == 4

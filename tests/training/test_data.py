@@ -145,6 +145,12 @@ def test_ambiguous_splits_are_rejected(tmp_path, names, expected_message):
     assert len(load_dataset(tmp_path, "train")) == 2
 
 
+def test_settings_keep_a_product_named_labels_among_the_images(tmp_path):
+    create_dataset(tmp_path, 1, "images/labels", "masks/labels")
+    (tmp_path / "masks.toml").write_text('labels = ["masks"]')
+    assert len(load_dataset(tmp_path, "train")) == 1
+
+
 def test_two_mask_directories_require_a_choice(data):
     create_dataset(data, 10, mask_directory="gt")
     with pytest.raises(DatasetError, match="2 sources of labels: gt; and masks"):
@@ -190,7 +196,7 @@ def test_every_file_is_used_or_counted(data, capfd):
         "  1 hidden (images/.DS_Store)",
         "  1 a symbolic link to a parent directory (images/parent)",
         "  1 not the COCO annotations in use (meta.json)",
-        "  6 in a directory that is not named like images or masks (previews/0000.jpg, ...)",
+        "  6 outside the directories of images and labels (previews/0000.jpg, ...)",
         "  4 in the test split (test/images/0000.jpg, ...)",
         "  1 not part of a sample (images/a.mat)",
     ]

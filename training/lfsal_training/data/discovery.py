@@ -20,8 +20,11 @@ from lfsal_training.data.inventory import DataFile, Inventory, RelativeKey, Spli
 from lfsal_training.data.masks.reading import DEFAULT_MASK_FORMAT, MaskFormat
 from lfsal_training.data.selection import SampleEntry, list_labeled_splits
 
-_ADJACENT = "adjacent"
-"""The value of `labels` for masks that are in their images' directory."""
+_SOURCE_DESCRIPTIONS = {
+    "adjacent": "masks beside their images",
+    "transparency": "the images' alpha",
+}
+"""The values of `labels` that are not the name of a directory or a file."""
 _MAX_REPORTED_DIRECTORIES = 12
 
 
@@ -131,33 +134,43 @@ def index_dataset(source_path: Path, require_images: bool = True) -> DatasetInde
     if not source_path.is_dir():
         return DatasetIndex(inventory, "COCO JSON", find_coco_entries(inventory, coco_files))
 
+    labels = inventory.settings.labels
+
     def filter_by_role(*roles: str | None) -> list[DataFile]:
+        """Once `images` is set, no other directory has images."""
+        roles = ("image",) if "image" in roles and inventory.settings.images else roles
         return [file for file in inventory.images if file.directory.role in roles]
 
-    images, masks = filter_by_role("image"), filter_by_role("mask")
-    sources: dict[Split | None, set[str]] = defaultdict(set)
-    for mask in masks:
-        sources[mask.directory.split].add(mask.directory.role_directory_name)
-    if not masks and (not inventory.settings.labels or _ADJACENT in inventory.settings.labels):
-        if not inventory.settings.images:
-            images = filter_by_role("image", None)
-        if masks := find_adjacent_masks(images):
-            sources[None] = {_ADJACENT}
+    images = filter_by_role("image")
+    cutouts = filter_by_role("image", None, "depth", "stack", "array")
+    masks = [
+        file
+        for file in filter_by_role("mask")
+        if not labels or file.directory.role_directory_name in labels
+    ]
+    sources = _list_mask_directories(masks, merge=bool(labels))
+    if not masks and (not labels or "adjacent" in labels):
+        candidates = filter_by_role("image", None)
+        if masks := find_adjacent_masks(candidates):
             mask_paths = {mask.path for mask in masks}
-            images = [image for image in images if image.path not in mask_paths]
-    _require_one_source(inventory, list(sources.values()), coco_files)
+            images = [file for file in candidates if file.path not in mask_paths]
+            sources.append(["adjacent"])
+    if coco_files:
+        sources.append(sorted({file.path.name for file in coco_files}))
+    if sources and not labels and _are_labeled_cutouts(cutouts, masks):
+        sources.append(["transparency"])
+    if len(sources) > 1:
+        raise DatasetError(_format_sources_error(inventory, sources))
 
     if coco_files:
         return DatasetIndex(inventory, "COCO JSON", find_coco_entries(inventory, coco_files))
     if masks and (images or not require_images):
         return DatasetIndex(inventory, "mask files", _pair_files(inventory, images, masks))
-    if not masks and not inventory.settings.labels:
-        if not inventory.settings.images:
-            images = [file for file in inventory.images if file.directory.role != "background"]
-        if any(is_cutout_file(image.path) for image in images):
-            return DatasetIndex(inventory, "cutouts", _pair_files(inventory, [], images))
-        if not require_images and {file.path.suffix.lower() for file in images} == {".png"}:
-            return DatasetIndex(inventory, "mask files", _pair_files(inventory, [], images))
+    if not masks and labels in ((), ("transparency",)):
+        if any(is_cutout_file(file.path) for file in cutouts):
+            return DatasetIndex(inventory, "cutouts", _pair_files(inventory, [], cutouts))
+        if not require_images and {file.path.suffix.lower() for file in cutouts} == {".png"}:
+            return DatasetIndex(inventory, "mask files", _pair_files(inventory, [], cutouts))
     raise DatasetError(_format_layout_error(inventory, bool(masks)))
 
 
@@ -185,25 +198,28 @@ def find_adjacent_masks(files: Sequence[DataFile]) -> list[DataFile]:
     return list(filter(is_mask, files))
 
 
-def _require_one_source(
-    inventory: Inventory, directory_names_by_split: list[set[str]], coco_files: Sequence[DataFile]
-) -> None:
-    directory_names = sorted(set().union(*directory_names_by_split))
-    choices = [directory_names] if directory_names else []
-    if any(len(names) > 1 for names in directory_names_by_split) and not inventory.settings.labels:
-        choices = [[name] for name in directory_names]
-    if coco_files:
-        choices.append(sorted({file.path.name for file in coco_files}))
-    if len(choices) > 1:
-        description = "; and ".join(
-            "masks beside their images" if names == [_ADJACENT] else ", ".join(names)
-            for names in choices
-        )
-        lines = [f"labels = {json.dumps(names, ensure_ascii=False)}" for names in choices]
-        raise DatasetError(
-            f"{inventory.root} has {len(choices)} sources of labels: {description}. To choose, "
-            f"add one of these lines to {inventory.settings_path}:\n  " + "\n  ".join(lines)
-        )
+def _list_mask_directories(masks: Sequence[DataFile], merge: bool) -> list[list[str]]:
+    """Group the directories' names by source. One directory per split is a single source."""
+    directories = {(mask.directory.split, mask.directory.role_directory_name) for mask in masks}
+    names = sorted({name for _, name in directories})
+    is_one_source = merge or len(directories) == len({split for split, _ in directories})
+    return [names] if names and is_one_source else [[name] for name in names]
+
+
+def _are_labeled_cutouts(images: Sequence[DataFile], masks: Sequence[DataFile]) -> bool:
+    """Check whether all images are cutouts, and the masks, if there are any, are theirs."""
+    stems = {image.key[-1] for image in images}
+    is_paired = not masks or any(remove_mask_suffix(mask.key[-1]) in stems for mask in masks)
+    return bool(images) and is_paired and all(is_cutout_file(image.path) for image in images)
+
+
+def _format_sources_error(inventory: Inventory, sources: Sequence[list[str]]) -> str:
+    descriptions = [_SOURCE_DESCRIPTIONS.get(names[0], ", ".join(names)) for names in sources]
+    lines = [f"\n  labels = {json.dumps(names, ensure_ascii=False)}" for names in sources]
+    return (
+        f"{inventory.root} has {len(sources)} sources of labels: {'; and '.join(descriptions)}. "
+        f"To choose, add one of these lines to {inventory.settings_path}:{''.join(lines)}"
+    )
 
 
 def _format_layout_error(inventory: Inventory, has_masks: bool) -> str:
@@ -248,14 +264,9 @@ def _pair_files(
         else:
             inventory.skip(stack, "in a focal stack that has no image")
     paired_paths = {path for entry in entries.values() for path in entry.all_paths}
-    inventory.skip(
-        (
-            file.path
-            for file in inventory.images
-            if not file.directory.role and file.path not in paired_paths
-        ),
-        "in a directory that is not named like images or masks",
-    )
+    for path, directory, _ in inventory.images:
+        if path not in paired_paths and directory.role in (None, "mask"):
+            inventory.skip([path], "outside the directories of images and labels")
 
     # A directory that contains the whole dataset is not part of the keys.
     levels = zip(*(key[:-1] for _, key in entries), strict=False)

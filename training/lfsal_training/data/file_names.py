@@ -29,51 +29,22 @@ def normalize_name(name: str) -> str:
 
 
 def remove_mask_suffix(name: str) -> str:
-    """Remove a suffix such as `_mask` or `-gt` from a mask's file stem.
-
-    Args:
-        name: The stem.
-
-    Returns:
-        The name without the suffix, or `name` if it has none.
-    """
+    """Remove a suffix such as `_mask` or `-gt` from a mask's file stem, if it has one."""
     return _MASK_SUFFIX_PATTERN.sub("", name)
 
 
 def is_mat_file(path: Path) -> bool:
-    """Check whether a file name denotes a MATLAB file.
-
-    Args:
-        path: The path to test. It need not exist.
-
-    Returns:
-        True if the suffix is `.mat`, in any case, and the file is not hidden.
-    """
+    """Check whether a file has the suffix `.mat`, in any case, and is not hidden."""
     return path.suffix.lower() == ".mat" and not path.name.startswith(".")
 
 
 def get_stack_name(path: Path) -> str:
-    """Get the name of the sample that a focal stack file belongs to.
-
-    Args:
-        path: A whole stack, `ID.mat`, or one slice, such as `ID__refocus_KK.jpg` or `ID_KK.jpg`.
-
-    Returns:
-        `ID`.
-    """
-    name = normalize_name(path.stem)
-    return name if is_mat_file(path) else _SLICE_SUFFIX_PATTERN.sub("", name)
+    """Return the `ID` of a focal slice named like `ID__refocus_KK.jpg` or `ID_KK.jpg`."""
+    return _SLICE_SUFFIX_PATTERN.sub("", normalize_name(path.stem))
 
 
 def get_natural_sort_key(path: Path | os.DirEntry[str]) -> list[int | str]:
-    """Get a sort key that compares numbers by value, so that `frame2` precedes `frame10`.
-
-    Args:
-        path: The path whose file name is compared.
-
-    Returns:
-        The file name as alternating strings and integers.
-    """
+    """Get a sort key that compares numbers by value, so that `frame2` precedes `frame10`."""
     tokens = re.split(r"(\d+)", path.name)  # Tokens at odd indices are the digit sequences.
     return [int(token) if index % 2 else token for index, token in enumerate(tokens)]
 

@@ -25,7 +25,7 @@ _NAMES_BY_ROLE = {
     "image": "image images img imgs im photos rgb JPEGImages allfocus all_focus_images "
     "DUT-OMRON-image",
     "mask": "mask masks gt gts label labels annotations trimaps ground_truth ground_truth_mask "
-    "SegmentationClass pixelwiseGT-new-PNG",
+    "SegmentationClass SegmentationClassPNG pixelwiseGT-new-PNG",
     "depth": "depth depths depth_map depth_maps new_ndepth",
     "stack": "focal focals stacks focal_stack focal_stacks focus_stack mat",
     "array": "array",  # Multi-view arrays, which are not read.
@@ -115,7 +115,6 @@ class Inventory:
         self.mat_files: list[DataFile] = []
         self.json_files: list[DataFile] = []
         self._skip_reasons: dict[Path, str] = {}
-        self._custom_names = {"image": self.settings.images, "mask": self.settings.labels}
         root_role = "image" if "." in self.settings.images else None
         self._scan_directory(root, DirectoryInfo(root_role), {root.resolve()})
 
@@ -132,11 +131,11 @@ class Inventory:
             _ROLES.get(folded_name),
             _SPLITS.get(folded_name),
         )
-        for custom_role, names in self._custom_names.items():
-            if name in names:
-                role, split = custom_role, split or find_split_word(name)
-            elif names and role == custom_role:
-                role = None
+        image_names, label_names = self.settings.images, self.settings.labels
+        if name in (*image_names, *label_names):
+            role, split = "image" if name in image_names else "mask", split or find_split_word(name)
+        elif (role == "image" and image_names) or (role == "mask" and label_names and parent.role):
+            role = None
         return DirectoryInfo(
             role or parent.role,
             name if role else parent.role_directory_name,

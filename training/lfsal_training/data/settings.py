@@ -23,7 +23,7 @@ class DatasetSettings(BaseConfig, frozen=True):
     Attributes:
         images: The names of the image directories, instead of the built-in names. `.` is the root.
         labels: The names of the mask directories or of the COCO JSON files, instead of the built-in
-            names. `adjacent` selects masks that are in their images' directory.
+            names. `adjacent` selects masks beside their images, and `transparency` cutouts.
         use_splits: Whether directory names such as `train` and `test` select the samples.
         encoding: `intensity`: white is foreground. `alpha`: opaque is foreground. `labels`: every
             class index or color is foreground, except the background and the ignore label.

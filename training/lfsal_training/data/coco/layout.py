@@ -169,19 +169,15 @@ def _list_base_directories(inventory: Inventory, json_file: DataFile) -> list[Pa
     top = json_directory.parent if is_in_annotations else json_directory
     subset = json_file.path.stem.removeprefix(_INSTANCES_PREFIX)
     split = json_file.directory.split or find_split_word(subset)
-    directories = [top / "images" / subset, top / subset]  # CVAT, and COCO.
-    for child in sorted(filter(Path.is_dir, top.iterdir())):
-        info = inventory.classify_directory(child.name, DirectoryInfo())
-        if info.role in ("image", None) and not info.key and info.split in (split, None):
-            directories.append(child)
-    return [
-        *directories,
-        json_directory,
-        top,
-        top / "data",
-        inventory.root / "images",
-        inventory.root,
-    ]
+    directories = []
+    for parent in (top, inventory.root):
+        directories += [parent / "images" / subset, parent / subset]  # CVAT, and COCO.
+        for child in sorted(filter(Path.is_dir, parent.iterdir())):
+            info = inventory.classify_directory(child.name, DirectoryInfo())
+            if info.role in ("image", None) and not info.key and info.split in (split, None):
+                directories.append(child)
+        directories += [json_directory, parent, parent / "data"]  # Roboflow, and FiftyOne.
+    return directories
 
 
 def _parse_file_name(file_name: str) -> Path:

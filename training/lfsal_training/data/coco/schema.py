@@ -49,7 +49,7 @@ class CocoFile(Struct):
     """The contents of a COCO JSON file."""
 
     images: list[CocoImage]
-    annotations: list[CocoAnnotation]
+    annotations: list[CocoAnnotation] = []
     categories: list[CocoCategory] = []
     info: Any = None
 
@@ -80,6 +80,7 @@ def read_coco_file(path: Path) -> CocoFile:
         DatasetError: If it is not valid JSON, or a field is missing or has the wrong type.
     """
     try:
-        return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=CocoFile)
+        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        return msgspec.json.decode(content, type=CocoFile, strict=False)  # Accepts "640" and 1.0.
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DatasetError(f"{path} is not a valid COCO JSON file: {error}") from error
