@@ -117,7 +117,7 @@ def test_unsupported_schemes_are_refused(tmp_path):
 
 
 def test_rgb_teacher_distills_by_sfd(data, tmp_path):
-    teacher = train(load_recipe("rgb-teacher", TINY_RGB_TEACHER), [data], tmp_path / "teacher")
+    teacher = train(load_recipe("large", TINY_RGB_TEACHER), [data], tmp_path / "teacher")
     recipe = load_recipe("mobile", [*TINY, f"distil.teacher={teacher}"])
     record = load_checkpoint(train(recipe, [data], tmp_path / "student")).header.training
     assert record["schemes"] == {"sfd": 1}

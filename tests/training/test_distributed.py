@@ -17,10 +17,10 @@ INSTRUMENTED_SCRIPT = """
 import os, sys
 from lfsal.cli import main
 from lfsal_training.data.dataset import TrainingDataset
-from lfsal_training.engine.lightning_module import SaliencyLightningModule
+from lfsal_training.engine.lightning_module import TrainingModule
 
 log_path, crash_step = sys.argv[1], int(sys.argv[2])
-get_item, training_step = TrainingDataset.__getitem__, SaliencyLightningModule.training_step
+get_item, training_step = TrainingDataset.__getitem__, TrainingModule.training_step
 
 def log_item(dataset, key):
     with open(log_path, "a") as file:
@@ -33,7 +33,7 @@ def crash_at_step(module, batch):
         os._exit(9)
     return training_step(module, batch)
 
-TrainingDataset.__getitem__, SaliencyLightningModule.training_step = log_item, crash_at_step
+TrainingDataset.__getitem__, TrainingModule.training_step = log_item, crash_at_step
 main(sys.argv[3:])
 """
 

@@ -9,12 +9,12 @@ from lfsal.image.decoding import DecodedImage
 from lfsal_export.formats import create_converter
 from lfsal_export.quantization.calibration_data import create_calibration_samples
 from lfsal_training.checkpoint import load_checkpoint, save_checkpoint
-from lfsal_training.cpu_kernels.fake_quantize import fake_quantize_on_cpu
 from lfsal_training.data.dataloader import collate_samples
 from lfsal_training.quantization import (
     ActivationQuantizer,
     FakeQuantize,
     compute_quantization_error,
+    fake_quantize_on_cpu,
 )
 from lfsal_training.recipe import load_recipe
 from lfsal_training.trainer import train

@@ -15,7 +15,7 @@ from lfsal.errors import LfsalError
 from lfsal_training.checkpoint import load_checkpoint
 from lfsal_training.data.loading import load_dataset
 from lfsal_training.engine.device import select_device
-from lfsal_training.engine.lightning_module import SaliencyLightningModule
+from lfsal_training.engine.lightning_module import TrainingModule
 from lfsal_training.engine.run_directory import RunDirectory
 from lfsal_training.engine.summary import format_run_summary
 from lfsal_training.recipe import load_recipe
@@ -54,7 +54,7 @@ def test_fine_tuning_reports_before_and_after(cli, data, tmp_path):
 
 def test_resumed_run_logs_each_step_once(data, tmp_path, monkeypatch):
     recipe = load_recipe("finetune", TINY_FINETUNING)
-    training_step = SaliencyLightningModule.training_step
+    training_step = TrainingModule.training_step
 
     def crash_at_last_step(module, batch):
         if module.global_step == 3:
@@ -62,7 +62,7 @@ def test_resumed_run_logs_each_step_once(data, tmp_path, monkeypatch):
         return training_step(module, batch)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(SaliencyLightningModule, "training_step", crash_at_last_step)
+        patch.setattr(TrainingModule, "training_step", crash_at_last_step)
         train(recipe, [data], tmp_path / "run")
     train(recipe, [data], tmp_path / "run")
 

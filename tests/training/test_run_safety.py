@@ -7,7 +7,7 @@ import lfsal
 from helpers import ROOT, TINY, create_dataset, make_ellipse_sample, read_log, to_set_arguments
 from lfsal.filesystem import lock_directory
 from lfsal_training.checkpoint import load_checkpoint, save_checkpoint
-from lfsal_training.engine.lightning_module import SaliencyLightningModule
+from lfsal_training.engine.lightning_module import TrainingModule
 from lfsal_training.recipe import load_recipe
 
 
@@ -78,7 +78,7 @@ def test_huge_learning_rate_fails_without_saving_non_finite_weights(run_training
 
 
 def test_diverged_run_continues_at_a_lower_rate(run_training, run_directory, monkeypatch):
-    optimizer_step = SaliencyLightningModule.optimizer_step
+    optimizer_step = TrainingModule.optimizer_step
 
     def diverge_at_last_step(module, *args, **kwargs):
         is_last_step = module.global_step == 3
@@ -86,7 +86,7 @@ def test_diverged_run_continues_at_a_lower_rate(run_training, run_directory, mon
         if is_last_step and module.config.lr > 1e-3:
             module.model.head.fuse.weight.data.fill_(1e6)  # Infinite in fp16.
 
-    monkeypatch.setattr(SaliencyLightningModule, "optimizer_step", diverge_at_last_step)
+    monkeypatch.setattr(TrainingModule, "optimizer_step", diverge_at_last_step)
     assert "diverged" in run_training().err
     assert load_checkpoint(run_directory / "mobile.safetensors").header.training["step"] == 2
 

@@ -5,7 +5,7 @@ from math import log
 import pytest
 import torch
 
-from helpers import TINY_TEACHER, compute_iou, create_light_field_dataset
+from helpers import TINY_RGB_TEACHER, TINY_TEACHER, compute_iou, create_light_field_dataset
 from lfsal_training.checkpoint import load_checkpoint, save_checkpoint
 from lfsal_training.config.data import RenderConfig
 from lfsal_training.data.dataloader import collate_samples
@@ -19,12 +19,7 @@ from lfsal_training.recipe import load_recipe
 OVERRIDES_BY_RECIPE = {
     "focal-light": TINY_TEACHER,
     "gfrnet-light": TINY_TEACHER,
-    "rgb-teacher": [
-        "model.encoder=test_vit",
-        "model.size=64",
-        "model.blocks=[2, 6]",
-        "model.width=32",
-    ],
+    "large": TINY_RGB_TEACHER,
 }
 
 

@@ -7,10 +7,9 @@ from PIL import Image
 from helpers import ROOT, TINY, create_dataset, read_log, to_set_arguments
 from lfsal_training.checkpoint import load_checkpoint
 from lfsal_training.config.schema import TrainConfig
-from lfsal_training.engine.lightning_module import SaliencyLightningModule
-from lfsal_training.engine.model_setup import prepare_model
+from lfsal_training.engine.lightning_module import TrainingModule
 from lfsal_training.engine.optimizer import compute_lr_factor, create_optimizer
-from lfsal_training.recipe import RecipeError, load_recipe
+from lfsal_training.recipe import load_recipe
 from lfsal_training.trainer import train
 
 
@@ -47,7 +46,7 @@ def test_student_learns_and_logs_scores(cli, tmp_path):
 def test_resumed_run_gives_identical_weights(data, tmp_path, monkeypatch, crash_step, changes):
     recipe = load_recipe("mobile", [*TINY, *changes])
     expected_path = train(recipe, [data], tmp_path / "uninterrupted")
-    training_step = SaliencyLightningModule.training_step
+    training_step = TrainingModule.training_step
     executed_steps = []
 
     def crash_once(module, batch):
@@ -56,7 +55,7 @@ def test_resumed_run_gives_identical_weights(data, tmp_path, monkeypatch, crash_
             raise MemoryError
         return training_step(module, batch)
 
-    monkeypatch.setattr(SaliencyLightningModule, "training_step", crash_once)
+    monkeypatch.setattr(TrainingModule, "training_step", crash_once)
     with pytest.raises(MemoryError):
         train(recipe, [data], tmp_path / "resumed", save_every=0)
     actual_path = train(recipe, [data], tmp_path / "resumed")
@@ -133,24 +132,13 @@ def test_header_records_every_earlier_stage(data, tmp_path):
     assert str(tmp_path) not in json.dumps(record)
 
 
-def test_blend_averages_two_checkpoints(data, tmp_path):
-    changes = ["train.epochs=1", "train.batch=2"]
-    tuned_path = train(load_recipe("finetune", changes), [data], tmp_path / "run")
-    model = prepare_model(load_recipe("finetune", [f"train.blend={tuned_path}"])).model
-    first, second = load_weights("mobile"), load_weights(tuned_path)
-    for name, parameter in model.named_parameters():
-        torch.testing.assert_close(parameter, (first[name] + second[name]) / 2)
-    with pytest.raises(RecipeError, match="same architecture"):
-        prepare_model(load_recipe("finetune", ["train.blend=shufflenet"]))
-
-
 def test_optimizer_groups_follow_lr_scales_and_not_names():
     model = torch.nn.ModuleDict(
         {"backbone": torch.nn.Linear(2, 2), "encoder": torch.nn.Linear(2, 2)}
     )
     lr_scales = dict.fromkeys(model["backbone"].parameters(), 0.5)
     config = TrainConfig(lr=1, encoder_lr=0.2, weight_decay=0.03)
-    groups = create_optimizer(model.named_parameters(), lr_scales, config).param_groups
+    groups = create_optimizer(model, [(model, lr_scales, config)]).param_groups
     assert [(group["param_names"], group["lr"], group["weight_decay"]) for group in groups] == [
         (["backbone.weight"], 0.1, 0.03),
         (["backbone.bias"], 0.1, 0),

@@ -90,7 +90,7 @@ class Checkpoint:
         )
 
 
-def get_stored_tensors(model: SaliencyModel) -> dict[str, Tensor]:
+def get_stored_tensors(model: torch.nn.Module) -> dict[str, Tensor]:
     """Copy a model's state dict to the CPU, in the data types that a checkpoint stores.
 
     Args:

@@ -83,3 +83,16 @@ def recruiting_loss(slice_logits: Tensor, mask: Tensor, diversity: float) -> Ten
     cross_entropy = F.binary_cross_entropy_with_logits(slice_logits, target)
     # The mean squared difference over all pairs equals twice the unbiased variance.
     return cross_entropy - diversity * 2 * slice_logits.sigmoid().var(1).mean()
+
+
+def alpha_loss(logits: Tensor, alpha: Tensor, weights: Tensor) -> Tensor:
+    """Return the L1 error of alpha and of its gradients at two scales, plus some cross-entropy.
+
+    The L1 error keeps uncertain edges crisp, the gradient term rewards strands, and the
+    cross-entropy corrects confident errors, where the sigmoid's slope is 0.
+    """
+    error = weights * (logits.sigmoid() - alpha)
+    loss = error.abs().mean() + 0.2 * F.binary_cross_entropy_with_logits(logits, alpha, weights)
+    for level in (error, F.avg_pool2d(error, 2)):
+        loss = loss + 0.5 * (level.diff(dim=2).abs().mean() + level.diff(dim=3).abs().mean())
+    return loss

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lfsal_training.cpu_kernels.fake_quantize import fake_quantize_on_cpu
 from lfsal_training.models.base import ModelOutput, SaliencyModel
 
 HARDSWISH_INPUT_MIN = -3.0
@@ -56,6 +56,24 @@ class FakeQuantize(nn.Module):
         batch_range = torch.stack([low, high]).mean(1, dtype=torch.float)
         average = self.observed_range.lerp(batch_range, _OBSERVER_MOMENTUM)
         self.observed_range.copy_(torch.where(self.observed_range.any(), average, batch_range))
+
+
+def fake_quantize_on_cpu(x: Tensor, scale: float, zero_point: int) -> Tensor:
+    """Compute `torch.fake_quantize_per_tensor_affine(x, scale, zero_point, 0, 255)`.
+
+    Args:
+        x: The activations. They are not modified.
+        scale: The quantization step.
+        zero_point: The level that represents 0.
+
+    Returns:
+        The rounded values, with a gradient of 1 where they were not clipped.
+    """
+    # Just under half a step beyond the outermost levels, which are still rounded to.
+    clipped = F.hardtanh(x, (-0.499 - zero_point) * scale, (255.499 - zero_point) * scale)
+    # The backward pass of `hardtanh` reads its input, so its output can be rounded in place.
+    clipped.detach().mul_(1 / scale).round_().mul_(scale)
+    return clipped
 
 
 class ActivationQuantizer(nn.Module):

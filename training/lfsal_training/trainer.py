@@ -22,8 +22,8 @@ from lfsal.parallel import get_cpu_count
 from lfsal_training.checkpoint import Checkpoint, load_checkpoint, read_header
 from lfsal_training.config.data import RenderConfig
 from lfsal_training.config.schema import Recipe
-from lfsal_training.cpu_kernels import use_cpu_kernels
 from lfsal_training.data.errors import DatasetError
+from lfsal_training.distillation.online import OnlineDistiller
 from lfsal_training.distillation.schemes import resolve_loss_weights
 from lfsal_training.engine.callbacks import (
     CheckpointCallback,
@@ -34,16 +34,18 @@ from lfsal_training.engine.callbacks import (
 from lfsal_training.engine.curves import TensorBoardCallback, render_curves
 from lfsal_training.engine.data_setup import SampleSplits, create_training_data, load_splits
 from lfsal_training.engine.device import ProcessLayout, select_device, select_precision
-from lfsal_training.engine.lightning_module import SaliencyLightningModule
+from lfsal_training.engine.lightning_module import TrainingModule
 from lfsal_training.engine.logger import JsonLinesLogger, LogRow
 from lfsal_training.engine.model_setup import prepare_model
+from lfsal_training.engine.objectives import Objective, RefinerObjective, SaliencyObjective
 from lfsal_training.engine.provenance import create_training_record, describe_run, resolve_licence
+from lfsal_training.engine.refiner_data import create_refiner_data
 from lfsal_training.engine.run_directory import RunDirectory
 from lfsal_training.engine.summary import format_run_summary
 from lfsal_training.models.base import SaliencyModel
 from lfsal_training.models.custom import CustomModelAdapter
-from lfsal_training.models.student import Student
-from lfsal_training.recipe import RecipeError
+from lfsal_training.models.refiner import Refiner
+from lfsal_training.recipe import RecipeError, load_co_student_recipes
 
 _MAX_WORKER_COUNT = 16
 
@@ -88,47 +90,74 @@ def train(
     run_directory = RunDirectory(Path(output), recipe.name)
 
     torch.manual_seed(recipe.train.seed)
-    model, parents = prepare_model(recipe, network, run_directory.resume_path.exists())
+    is_resuming = run_directory.resume_path.exists()
+    recipes = [recipe, *load_co_student_recipes(recipe)]
+    initialized_models = [prepare_model(recipe, network, is_resuming)]
+    initialized_models += [prepare_model(other, None, is_resuming) for other in recipes[1:]]
+    model = initialized_models[0].model
     teacher = load_checkpoint(recipe.distillation.teacher) if recipe.distillation.teacher else None
     teacher_model = teacher.model if teacher else None
-    scheme_weights = resolve_loss_weights(recipe.distillation, model, teacher_model)
+    scheme_weights = [
+        resolve_loss_weights(own_recipe.distillation, initialized.model, teacher_model)
+        for own_recipe, initialized in zip(recipes, initialized_models, strict=True)
+    ]
     _check_inputs(recipe, model, teacher, bool(data), bool(unlabeled))
 
     render_config = recipe.render or (teacher.render_config if teacher else RenderConfig())
     inputs = teacher.model.inputs if teacher else model.inputs
     dataset_paths, unlabeled_directories = [*map(Path, data)], [*map(Path, unlabeled)]
     splits = load_splits(dataset_paths, unlabeled_directories, inputs, recipe.data, render_config)
-    _check_splits(recipe, model, splits, layout)
-    recipe = replace(recipe, model=model.config, render=render_config)
-    recipe = replace(recipe, licence=resolve_licence(recipe, splits, parents, teacher))
-    description = describe_run(splits, inputs, parents, teacher, scheme_weights, layout.world_size)
+    descriptions, header_fields = [], []
+    for index, (own_model, parents) in enumerate(initialized_models):
+        _check_splits(recipes[index], own_model, splits, layout)
+        resolved = replace(recipes[index], model=own_model.config, render=render_config)
+        recipes[index] = resolved = replace(
+            resolved, licence=resolve_licence(resolved, splits, parents, teacher)
+        )
+        descriptions.append(
+            describe_run(splits, inputs, parents, teacher, scheme_weights[index], layout.world_size)
+        )
+        record = create_training_record(resolved, descriptions[index], parents)
+        header_fields.append(
+            {"name": resolved.name, "licence": resolved.licence, "training": record}
+        )
+    recipe, description = recipes[0], descriptions[0]
+    co_students = {other.name: other.to_dict() for other in recipes[1:]}
 
     with contextlib.ExitStack() as stack:
         if layout.rank == 0:
             stack.enter_context(lock_directory(run_directory.path))
-            run_directory.initialize_or_verify(recipe.to_dict() | description)
+            run_directory.initialize_or_verify(
+                recipe.to_dict() | description | {"co-students": co_students}
+            )
             if samples := splits.labeled_validation:
                 run_directory.write_validation_list(
                     [sample.name + sample.files["image"].suffix for sample in samples]
                 )
 
         # On a GPU it is affordable to label each augmented view of an unlabeled image.
-        is_online = recipe.distillation.requires_online_teacher or (is_gpu and bool(unlabeled))
-        cached_schemes = None if is_online else list(scheme_weights)
-        training_data = create_training_data(
-            splits, recipe, model, teacher, cached_schemes, layout, workers, device
-        )
-        online_teacher = teacher_model if is_online else None
-        module = SaliencyLightningModule(
-            model, recipe, training_data, scheme_weights, online_teacher
-        )
+        is_online = recipe.distillation.requires_online_teacher or recipe.data.on_device
+        online_teacher = teacher_model if is_online or (is_gpu and unlabeled) else None
+        objectives: list[Objective]
+        if isinstance(model, Refiner):
+            training_data = create_refiner_data(splits, recipe, layout, workers, device)
+            objectives = [RefinerObjective(model, recipe)]
+        else:
+            cached_schemes = None if online_teacher else list(scheme_weights[0])
+            training_data = create_training_data(
+                splits, recipe, model, teacher, cached_schemes, layout, workers, device
+            )
+            objectives = [
+                SaliencyObjective(initialized.model, own_recipe, weights, online_teacher)
+                for initialized, own_recipe, weights in zip(
+                    initialized_models, recipes, scheme_weights, strict=True
+                )
+            ]
+        distiller = OnlineDistiller(online_teacher, recipe.distillation) if online_teacher else None
+        module = TrainingModule(objectives, training_data, distiller)
         if layout.rank == 0:
             console.print(_summarize_run(recipe, splits, description, module.step_count, device))
-        if not is_gpu:
-            stack.enter_context(use_cpu_kernels(model))
 
-        record = create_training_record(recipe, description, parents)
-        header_fields = {"name": recipe.name, "licence": recipe.licence, "training": record}
         rows = _fit(module, recipe, run_directory, header_fields, layout, save_every)
         if layout.rank == 0:
             run_directory.write_curves(render_curves(rows))
@@ -154,6 +183,9 @@ def _check_inputs(
         raise LfsalError("--unlabeled requires a teacher of one RGB image, such as --teacher large")
     if recipe.train.random_sizes and model.inputs != ("image",):
         raise RecipeError("train.random_sizes requires a model of one RGB image")
+    teacher_inputs = teacher.model.inputs if teacher else ()
+    if recipe.data.on_device and "stack" in (*model.inputs, *teacher_inputs):
+        raise RecipeError("data.on_device requires a model and a teacher of one RGB image")
 
 
 def _check_splits(
@@ -164,10 +196,11 @@ def _check_splits(
             f"the training split has {len(splits.training)} samples; "
             f"at least {layout.world_size} are required, one per process"
         )
-    can_fit_bias = isinstance(model, Student) and splits.labeled_validation
-    if recipe.train.fit_logit_bias and not can_fit_bias:
+    fits_logits = recipe.train.fit_logit_bias or recipe.train.fit_logit_scale
+    if fits_logits and not (model.get_logit_layer() and splits.labeled_validation):
         raise RecipeError(
-            'train.fit_offset requires a model of kind "student" and labeled validation samples'
+            'train.fit_logit_scale or train.fit_offset requires a model of kind "student" or '
+            '"vit", and labeled validation samples'
         )
 
 
@@ -188,10 +221,10 @@ def _summarize_run(
 
 
 def _fit(
-    module: SaliencyLightningModule,
+    module: TrainingModule,
     recipe: Recipe,
     run_directory: RunDirectory,
-    header_fields: dict[str, Any],
+    header_fields: Sequence[dict[str, Any]],
     layout: ProcessLayout,
     save_interval_seconds: float,
 ) -> list[LogRow]:
@@ -205,7 +238,7 @@ def _fit(
     callbacks = [metrics, tensorboard, checkpoints]
     if console.is_terminal:
         callbacks.append(RunProgressBar())
-    is_custom_model = isinstance(module.model, CustomModelAdapter)
+    is_custom_model = isinstance(module.objectives[0].model, CustomModelAdapter)
     starts_trained = is_custom_model or recipe.train.init is not None
     strategy: DDPStrategy | str = "auto"
     if layout.world_size > 1:

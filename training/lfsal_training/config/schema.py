@@ -17,7 +17,12 @@ from lfsal_training.config.base import (
     PositiveFloat,
     PositiveInt,
 )
-from lfsal_training.config.data import AugmentationConfig, DataConfig, RenderConfig
+from lfsal_training.config.data import (
+    AugmentationConfig,
+    DataConfig,
+    RefinerDataConfig,
+    RenderConfig,
+)
 from lfsal_training.constants import UNSPECIFIED_LICENCE
 from lfsal_training.models import AnyModelConfig
 
@@ -51,9 +56,9 @@ class TrainConfig(BaseConfig, frozen=True):
         quantization_loss_start: Fraction of the run after which that loss applies.
         ema_decay: Decay of the exponential moving average of the weights; 0 disables it.
         fit_logit_bias: Whether to fit a logit bias on the validation samples after the last step.
+        fit_logit_scale: Whether to fit a logit scale likewise.
         pretrained: Whether to initialize the encoder with its published weights.
         init: Name or path of a checkpoint to start from.
-        blend: Name or path of a checkpoint to average with `init`.
         seed: Seed of initialization, sampling and augmentation.
     """
 
@@ -79,9 +84,9 @@ class TrainConfig(BaseConfig, frozen=True):
     quantization_loss_start: Fraction = field(default=0, name="steady_from")
     ema_decay: Annotated[float, Meta(ge=0, lt=1)] = 0
     fit_logit_bias: bool = field(default=False, name="fit_offset")
+    fit_logit_scale: bool = False
     pretrained: bool = True
     init: str | None = None
-    blend: str | None = None
     seed: NonNegativeInt = 0
 
     def __post_init__(self) -> None:
@@ -110,6 +115,7 @@ class DistillationConfig(BaseConfig, frozen=True):
             below 1 sharpen the pseudo-labels.
         mix_count: Number of mixed images that `mix_batch` adds for each sample of a batch.
         feature_loss_weight: Weight of the cosine loss between the two models' features.
+        co_students: Recipes of further students, which train on the same batches and teacher pass.
     """
 
     teacher: str | None = None
@@ -120,11 +126,12 @@ class DistillationConfig(BaseConfig, frozen=True):
     pseudo_label_temperature: PositiveFloat = 1
     mix_count: NonNegativeInt = field(default=0, name="remix")
     feature_loss_weight: NonNegativeFloat = field(default=0, name="features")
+    co_students: tuple[str, ...] = ()
 
     @property
     def requires_online_teacher(self) -> bool:
         """Whether the teacher must run at every step, so that its outputs cannot be cached."""
-        return bool(self.mix_count or self.feature_loss_weight)
+        return bool(self.mix_count or self.feature_loss_weight or self.co_students)
 
 
 class Recipe(BaseConfig, frozen=True):
@@ -139,6 +146,7 @@ class Recipe(BaseConfig, frozen=True):
         augment: Augmentation settings.
         render: Focal stack rendering, or None for the teacher's settings or else the defaults.
         distillation: Distillation settings.
+        refiner: Settings of the refiner's training data.
     """
 
     name: ModelName
@@ -149,3 +157,14 @@ class Recipe(BaseConfig, frozen=True):
     augment: AugmentationConfig = AugmentationConfig()
     render: RenderConfig | None = None
     distillation: DistillationConfig = field(default=DistillationConfig(), name="distil")
+    refiner: RefinerDataConfig = RefinerDataConfig()
+
+    def __post_init__(self) -> None:
+        augment = self.augment
+        if not self.data.on_device and (
+            augment.backdrop_probability or augment.close_up_probability
+        ):
+            raise ValueError(
+                "augment.backdrop_probability and augment.close_up_probability "
+                "require data.on_device=true"
+            )

@@ -58,7 +58,7 @@ class OnlineDistiller:
         for scheme in self.teacher.schemes:
             field = SCHEME_OUTPUTS[scheme]
             targets[f"teacher_{field}"] = getattr(output, field)
-        if self.config.feature_loss_weight:
+        if output.features:
             targets["teacher_features"] = output.features[-1]
         return targets
 

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, override
 
@@ -16,10 +17,17 @@ from lfsal.filesystem import write_atomically
 from lfsal.image.encoding import save_image
 from lfsal_training.checkpoint import find_non_finite_tensors, get_stored_tensors, save_checkpoint
 from lfsal_training.engine.logger import JsonLinesLogger, find_best_row
-from lfsal_training.engine.logit_bias import fit_logit_bias
 from lfsal_training.engine.run_directory import RunDirectory
 
-_PRINTED_SCORES = ("offset", "s_measure", "weighted_f", "mae", "teacher_s_measure", "teacher_mae")
+_PRINTED_SCORES = (
+    "offset",
+    "logit_scale",
+    "s_measure",
+    "weighted_f",
+    "mae",
+    "teacher_s_measure",
+    "teacher_mae",
+)
 _GPU_LOSS_CHECK_INTERVAL = 50
 """Reading a loss waits for the GPU, so it is not done at every step."""
 
@@ -53,7 +61,6 @@ class MetricsCallback(lightning.Callback):
         self._logger = logger
         self._loss_sums: dict[str, Tensor] = {}
         self._loss_counts: Counter[str] = Counter()
-        self._logit_bias: float | None = None
         self._start_time = time.monotonic()
         # The step and time from which the rate is measured. The first step includes start-up.
         self._rate_reference: tuple[int, float] | None = None
@@ -105,24 +112,13 @@ class MetricsCallback(lightning.Callback):
                 self._log_row(trainer, pl_module, {})
 
     @override
-    def on_validation_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        if pl_module.config.fit_logit_bias and trainer.global_step == trainer.max_steps:
-            model = pl_module.inference_model.eval()
-            self._logit_bias = fit_logit_bias(model, pl_module.data.validation_datasets[""])
-            model.add_logit_bias(self._logit_bias)
-
-    @override
     def on_validation_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         # Lightning repeats the validation run that a state was saved in.
         if not self._loss_sums and not trainer.sanity_checking:
             return
-        scores = {} if self._logit_bias is None else {"offset": self._logit_bias}
-        prefixes = pl_module.data.validation_datasets
-        for prefix, results in zip(prefixes, pl_module.validation_results, strict=True):
-            scores |= {prefix + name: score for name, score in results.metrics.compute().items()}
-        self._log_row(trainer, pl_module, scores)
+        self._log_row(trainer, pl_module, pl_module.compute_scores())
         if trainer.is_global_zero:
-            examples = pl_module.validation_results[0].render_examples()
+            examples = pl_module.render_examples()
             save_image(examples, self._run_directory.examples_path)
 
     def _log_row(
@@ -136,7 +132,11 @@ class MetricsCallback(lightning.Callback):
         self._loss_counts.clear()
         for logger in trainer.loggers:
             logger.log_metrics(row | scores, step)
-        row |= {name: scores[name] for name in _PRINTED_SCORES if name in scores}
+        row |= {
+            name: score
+            for name, score in scores.items()
+            if name.rpartition("/")[2] in _PRINTED_SCORES
+        }
         summary = ", ".join(f"{name} {value:.4g}" for name, value in row.items())
         reference_step, reference_time = self._rate_reference or (step, 0)
         if reference_step < step < trainer.max_steps:
@@ -156,7 +156,7 @@ class CheckpointCallback(Checkpoint):
         run_directory: Where to write.
         logger: The logger to write with each state.
         metrics: The callback that measures the training time.
-        header_fields: The constant fields of the checkpoint header.
+        header_fields: The constant fields of the checkpoint header, for each objective.
         interval_seconds: Time between periodic saves.
     """
 
@@ -165,7 +165,7 @@ class CheckpointCallback(Checkpoint):
         run_directory: RunDirectory,
         logger: JsonLinesLogger,
         metrics: MetricsCallback,
-        header_fields: dict[str, Any],
+        header_fields: Sequence[dict[str, Any]],
         interval_seconds: float,
     ) -> None:
         self._run_directory = run_directory
@@ -193,18 +193,22 @@ class CheckpointCallback(Checkpoint):
     def write_results(self, pl_module: Any, step: int) -> None:
         """Write the checkpoints and the log, which all follow from the training state."""
         rows = self._logger.rows
-        training = self._header_fields["training"] | {
+        progress = {
             "step": step,
             "steps": pl_module.step_count,
             "seconds": round(self._metrics.elapsed_seconds),
             "validation": rows[-1] if rows else None,
         }
-        paths = [self._run_directory.checkpoint_path]
-        if (best_row := find_best_row(rows)) and best_row["step"] == step:
-            paths.insert(0, self._run_directory.best_checkpoint_path)
-        for path in paths:
-            fields = self._header_fields | {"training": training}
-            save_checkpoint(pl_module.inference_model, path, **fields)
+        best_row = find_best_row(rows)
+        # The run's own checkpoint comes last, so that it shows whether all are up to date.
+        pairs = zip(pl_module.objectives, self._header_fields, strict=True)
+        for objective, fields in reversed(list(pairs)):
+            paths = [self._run_directory.get_checkpoint_path(fields["name"])]
+            if objective is pl_module.objectives[0] and best_row and best_row["step"] == step:
+                paths.insert(0, self._run_directory.best_checkpoint_path)
+            fields = fields | {"training": fields["training"] | progress}
+            for path in paths:
+                save_checkpoint(objective.inference_model, path, **fields)
         self._logger.write_rows()
 
     def _save(self, trainer: lightning.Trainer, pl_module: Any) -> None:
@@ -236,5 +240,5 @@ class RunProgressBar(RichProgressBar):
 
 
 def _check_weights(pl_module: Any, step: int) -> None:
-    if names := find_non_finite_tensors(get_stored_tensors(pl_module.model)):
+    if names := find_non_finite_tensors(get_stored_tensors(pl_module.objectives)):
         raise DivergenceError(f"{names[0]} is not finite at step {step}")

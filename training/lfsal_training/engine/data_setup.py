@@ -1,27 +1,42 @@
 """Assembly of a run's datasets, sampler and data loaders."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import DataLoader
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
+from lfsal.array_types import UInt8Array
 from lfsal.console import console
+from lfsal.image.decoding import DecodedImage
+from lfsal.image.resize import resize_image
 from lfsal_training.checkpoint import Checkpoint
-from lfsal_training.config.data import DataConfig, RenderConfig
-from lfsal_training.config.schema import Recipe
+from lfsal_training.config.data import AugmentationConfig, DataConfig, RenderConfig
+from lfsal_training.config.schema import Recipe, TrainConfig
+from lfsal_training.data.augmentation.batched_views import create_views
 from lfsal_training.data.dataloader import collate_samples, create_dataloader
 from lfsal_training.data.dataset import TrainingDataset
+from lfsal_training.data.device_storage import map_in_workers, select_images, store_images
 from lfsal_training.data.discovery import SamplePaths
-from lfsal_training.data.loading import load_samples, load_validation_samples
+from lfsal_training.data.loading import load_samples, load_validation_samples, read_sample_mask
 from lfsal_training.data.sampler import ResumableBatchSampler
 from lfsal_training.data.splits import compute_sampling_weights, split_train_validation
 from lfsal_training.data.unlabeled import load_unlabeled_samples
 from lfsal_training.distillation.schemes import SCHEME_OUTPUTS
 from lfsal_training.distillation.teacher_cache import TeacherCache, cache_teacher_outputs
 from lfsal_training.engine.device import ProcessLayout
-from lfsal_training.evaluation.validation import ValidationDataset, collate_validation_items
+from lfsal_training.engine.device_batches import BatchFunction, generate_device_batches
+from lfsal_training.evaluation.validation import (
+    ValidationDataset,
+    ValidationItem,
+    collate_validation_items,
+)
 from lfsal_training.models.base import SaliencyModel
 
 _MAX_VALIDATION_WORKER_COUNT = 4
@@ -56,23 +71,29 @@ class TrainingData:
     """The datasets of a run.
 
     Attributes:
-        dataset: The training dataset.
+        source: The training dataset, or the function that creates batches on the device.
         sampler: The order of its samples.
         validation_datasets: Non-empty validation datasets, by the prefix of their scores' names.
         worker_count: Number of data loading processes.
         device: The type of the device that the batches are for.
+        echo_count: Number of steps that use each batch that is created on the device.
     """
 
-    dataset: TrainingDataset
+    source: TrainingDataset | BatchFunction
     sampler: ResumableBatchSampler
-    validation_datasets: dict[str, ValidationDataset]
+    validation_datasets: Mapping[str, Dataset[ValidationItem]]
     worker_count: int = 0
     device: str = "cpu"
+    echo_count: int = 1
 
-    def create_train_dataloader(self, start_step: int, rank: int) -> DataLoader[Any]:
+    def create_train_dataloader(self, start_step: int, rank: int) -> Iterable[dict[str, Tensor]]:
         """Create a loader of process `rank`'s batches from `start_step` to the end of the run."""
+        if not isinstance(self.source, TrainingDataset):
+            return generate_device_batches(
+                self.source, self.sampler, start_step, rank, self.device, self.echo_count
+            )
         return create_dataloader(
-            self.dataset,
+            self.source,
             self.worker_count,
             batch_sampler=self.sampler.iterate_batches(start_step, rank),
             collate_fn=collate_samples,
@@ -173,18 +194,22 @@ def create_training_data(
     if cached_schemes is not None and (cached_schemes or splits.unlabeled):
         temperature = recipe.distillation.pseudo_label_temperature
         teacher_outputs = cache_outputs(splits.training, temperature)
-    dataset = TrainingDataset(
-        splits.training,
-        recipe.augment,
-        recipe.train.seed,
-        model.inputs,
-        model.guide_inputs,
-        render_config,
-        teacher_outputs,
-        {scheme: SCHEME_OUTPUTS[scheme] for scheme in cached_schemes or ()},
-    )
-
     size = model.config.size
+    source: TrainingDataset | BatchFunction
+    if recipe.data.on_device:
+        source = _load_to_device(splits.training, recipe.augment, size, worker_count, device)
+    else:
+        source = TrainingDataset(
+            splits.training,
+            recipe.augment,
+            recipe.train.seed,
+            model.inputs,
+            model.guide_inputs,
+            render_config,
+            teacher_outputs,
+            {scheme: SCHEME_OUTPUTS[scheme] for scheme in cached_schemes or ()},
+        )
+
     validation_datasets = {}
     if samples := splits.labeled_validation:
         validation_datasets[""] = ValidationDataset(samples, model.inputs, size, render_config)
@@ -193,18 +218,60 @@ def create_training_data(
             samples, model.inputs, size, render_config, cache_outputs(samples)
         )
 
+    weights = _compute_mixture_weights(splits, recipe.data)
+    sampler = create_sampler(recipe.train, len(splits.training), weights, size, layout)
+    return TrainingData(source, sampler, validation_datasets, worker_count, device)
+
+
+def create_sampler(
+    config: TrainConfig,
+    sample_count: int,
+    sampling_weights: Sequence[float],
+    size: int,
+    layout: ProcessLayout,
+) -> ResumableBatchSampler:
+    """Create the sampler of a run whose last views are `size` pixels wide."""
     sampler = ResumableBatchSampler(
-        sample_count=len(splits.training),
-        batch_size=recipe.train.batch_size,
-        epochs=recipe.train.epochs,
-        seed=recipe.train.seed,
-        sizes=[*(min(side, size) for side in recipe.train.progressive_sizes), size],
+        sample_count=sample_count,
+        batch_size=config.batch_size,
+        epochs=config.epochs,
+        seed=config.seed,
+        sizes=[*(min(side, size) for side in config.progressive_sizes), size],
         world_size=layout.world_size,
-        sampling_weights=_compute_mixture_weights(splits, recipe.data),
+        sampling_weights=sampling_weights,
     )
-    if step_count := recipe.train.step_count:
-        sampler = replace(sampler, epochs=step_count / sampler.steps_per_epoch)
-    return TrainingData(dataset, sampler, validation_datasets, worker_count, device)
+    if config.step_count:
+        return replace(sampler, epochs=config.step_count / sampler.steps_per_epoch)
+    return sampler
+
+
+def _load_to_device(
+    samples: Sequence[SamplePaths],
+    config: AugmentationConfig,
+    size: int,
+    worker_count: int,
+    device: str,
+) -> BatchFunction:
+    read_pixels = functools.partial(_read_image_and_mask, size=size)
+    arrays = map_in_workers(read_pixels, samples, worker_count, "Loading images")
+    storage = store_images(arrays, (len(samples), size, size, 4), device)
+    has_mask = torch.tensor(["mask" in sample.files for sample in samples], device=device)
+
+    def create_batch(indices: Tensor, view_size: int) -> dict[str, Tensor]:
+        pixels = F.interpolate(
+            select_images(storage, indices), view_size, mode="bilinear", antialias=view_size < size
+        )
+        return create_views(pixels, has_mask[indices, None, None, None], config)
+
+    return create_batch
+
+
+def _read_image_and_mask(sample: SamplePaths, size: int) -> UInt8Array:
+    """Return 1 x `size` x `size` x 4 bytes. The mask of an unlabeled image is 0."""
+    image = DecodedImage(sample.files["image"], size).to_model_input(size)
+    is_labeled = "mask" in sample.files
+    mask = resize_image(read_sample_mask(sample), size) if is_labeled else 0 * image[..., 0]
+    return np.dstack([image, mask])[None]
 
 
 def _compute_mixture_weights(splits: SampleSplits, config: DataConfig) -> list[float]:

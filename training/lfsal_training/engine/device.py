@@ -1,6 +1,7 @@
 """Selection of the device and the precision, and the layout of a distributed run."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -41,7 +42,7 @@ def select_device(requested: str | None = None) -> str:
     """Choose the PyTorch device type, and check that it is available.
 
     Args:
-        requested: "cpu", "cuda" or "mps". None selects "cuda" if it is available, otherwise "cpu".
+        requested: "cpu", "cuda" or "mps". None selects "cuda" if it is usable, otherwise "cpu".
 
     Returns:
         The device type.
@@ -50,7 +51,7 @@ def select_device(requested: str | None = None) -> str:
         LfsalError: If `requested` is unknown or unavailable.
     """
     if requested is None:
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if torch.cuda.is_available() and _has_cuda_kernels() else "cpu"
     if requested not in DEVICE_NAMES:
         raise LfsalError(f"device must be one of {', '.join(DEVICE_NAMES)}, got {requested!r}")
     if not torch.get_device_module(requested).is_available():
@@ -60,12 +61,23 @@ def select_device(requested: str | None = None) -> str:
             f"device {requested} is not available: PyTorch {torch.__version__} {cause}; "
             "pass --device cpu"
         )
+    if requested == "cuda" and not _has_cuda_kernels():
+        raise LfsalError(
+            f"device cuda is not usable: PyTorch {torch.__version__} has no kernels for the "
+            f"{torch.cuda.get_device_name()}; install a build that has, or pass --device cpu"
+        )
     return requested
 
 
+def _has_cuda_kernels() -> bool:
+    """Return whether the GPU is as recent as the oldest one that PyTorch was compiled for."""
+    major, minor = torch.cuda.get_device_capability()
+    versions = re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    return 10 * major + minor >= min(map(int, versions), default=0)  # ROCm builds list none.
+
+
 def select_precision(device: str = "cpu") -> Literal["bf16-mixed", "16-mixed", "32-true"]:
-    """Return Lightning's precision setting: mixed where `device` supports it natively."""
+    """Return Lightning's precision setting: mixed on a CUDA GPU."""
     if device == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
-    has_bfloat16 = device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    return "bf16-mixed" if has_bfloat16 else "32-true"
+    return "32-true"

@@ -1,6 +1,5 @@
 """Construction and initialization of the model to train."""
 
-import copy
 from typing import NamedTuple
 
 from torch import nn
@@ -18,7 +17,7 @@ class InitializedModel(NamedTuple):
 
     Attributes:
         model: The model.
-        parents: The checkpoints that its weights come from: `train.init` and `train.blend`.
+        parents: The checkpoint that its weights come from, if `train.init` names one.
     """
 
     model: SaliencyModel
@@ -57,18 +56,6 @@ def prepare_model(
             raise RecipeError(
                 f"train.init={config.init} does not match [model]: {mismatch}"
             ) from error
-    if config.blend:
-        other = load_checkpoint(config.blend, copy.deepcopy(network))
-        if not parents or other.header.model != parents[0].header.model:
-            raise RecipeError(
-                f"train.blend={config.blend} must have the same architecture as train.init"
-            )
-        other_state = other.model.state_dict()
-        model.load_state_dict(
-            {name: (tensor + other_state[name]) / 2 for name, tensor in model.state_dict().items()}
-        )
-        parents.append(other)
-
     for module in model.modules():
         if isinstance(module, Encoder):
             module.freeze(config.frozen_stages)

@@ -9,10 +9,12 @@ from lfsal_training.checkpoint import Checkpoint
 from lfsal_training.config.schema import Recipe
 from lfsal_training.constants import UNSPECIFIED_LICENCE
 from lfsal_training.engine.data_setup import SampleSplits
+from lfsal_training.models.custom import CustomModelConfig
+from lfsal_training.models.refiner import RefinerConfig
 
 _PATH_KEYS = (
     ("train", "init"),
-    ("train", "blend"),
+    ("refiner", "student"),
     ("distil", "teacher"),
     ("render", "depth_model"),
 )
@@ -71,6 +73,9 @@ def create_training_record(
     for table_name, key in _PATH_KEYS:
         if path := recipe_table[table_name][key]:
             recipe_table[table_name][key] = Path(path).name
+    recipe_table["distil"]["co_students"] = [
+        Path(path).name for path in recipe.distillation.co_students
+    ]
 
     stages = []
     for parent in parents:
@@ -108,7 +113,8 @@ def resolve_licence(
     is_duts = any("DUTS-T" in sample.files["image"].parent.name for sample in splits.labeled)
     if is_duts and not any("DUTS" in term for term in terms):
         terms.append("Research use only: trained on DUTS")
-    if recipe.train.pretrained and not parents and recipe.model and recipe.model.kind != "wrapped":
+    has_published_encoder = not isinstance(recipe.model, CustomModelConfig | RefinerConfig)
+    if recipe.train.pretrained and not parents and recipe.model and has_published_encoder:
         terms.append(f"The terms of the pretrained {recipe.model.encoder} weights apply")
     known_terms = dict.fromkeys(term for term in terms if term != UNSPECIFIED_LICENCE)
     return "; ".join(known_terms) or UNSPECIFIED_LICENCE

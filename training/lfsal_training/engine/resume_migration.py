@@ -7,7 +7,7 @@ from torch import nn
 
 from lfsal_training.config.schema import TrainConfig
 
-RESUME_FORMAT_VERSION = 2
+RESUME_FORMAT_VERSION = 3
 
 
 def migrate_from_version_1(state: dict[str, Any], module: nn.Module, config: TrainConfig) -> None:
@@ -18,7 +18,7 @@ def migrate_from_version_1(state: dict[str, Any], module: nn.Module, config: Tra
 
     Args:
         state: The contents of `resume.ckpt`.
-        module: The Lightning module that will load it.
+        module: The objective that will load it.
         config: The `[train]` table of the run.
     """
     tensors = {
@@ -35,3 +35,11 @@ def migrate_from_version_1(state: dict[str, Any], module: nn.Module, config: Tra
     groups = state["optimizer_states"][0]["param_groups"]
     for group, names in zip(groups, names_by_group.values(), strict=True):
         group["param_names"] = names
+
+
+def migrate_from_version_2(state: dict[str, Any]) -> None:
+    """Convert a version 2 training state, which has one model and no `objectives`, in place."""
+    prefix = "objectives.0."
+    state["state_dict"] = {prefix + name: tensor for name, tensor in state["state_dict"].items()}
+    for group in state["optimizer_states"][0]["param_groups"]:
+        group["param_names"] = [prefix + name for name in group["param_names"]]

@@ -37,7 +37,7 @@ class RunDirectory:
 
     def __init__(self, path: Path, model_name: str) -> None:
         self.path = path
-        self.checkpoint_path = path / f"{model_name}.safetensors"
+        self.checkpoint_path = self.get_checkpoint_path(model_name)
         self.best_checkpoint_path = path / "best" / self.checkpoint_path.name
         self.resume_path = path / "resume.ckpt"
         self.config_path = path / "run.json"
@@ -46,6 +46,10 @@ class RunDirectory:
         self.curves_path = path / "curves.png"
         self.tensorboard_directory = path / "tensorboard"
         self.validation_list_path = path / "validation.txt"
+
+    def get_checkpoint_path(self, model_name: str) -> Path:
+        """Return the path of the latest weights of the run's model, or of a co-student."""
+        return self.path / f"{model_name}.safetensors"
 
     def initialize_or_verify(self, config: dict[str, Any]) -> None:
         """Record the configuration of a new run, or check it against that of the stored run.
@@ -60,7 +64,8 @@ class RunDirectory:
             LfsalError: If the directory holds another run or model, or its files are corrupt.
         """
         if not (self.resume_path.exists() and self.config_path.exists()):
-            if self.checkpoint_path.exists() or self.resume_path.exists():
+            co_student_paths = map(self.get_checkpoint_path, config.get("co-students", ()))
+            if any(map(Path.exists, [self.checkpoint_path, self.resume_path, *co_student_paths])):
                 raise LfsalError(
                     f"{self.path} contains a model that this run would replace; "
                     "choose another output directory"
@@ -78,6 +83,8 @@ class RunDirectory:
             raise LfsalError(f"{self.resume_path} is truncated or corrupt; {self._restart_hint}")
         has_diverged = stored_config.pop("diverged", False)
         ignored_keys = {"licence", *(_LEARNING_RATE_KEYS if has_diverged else ())}
+        if stored_config["train"].pop("blend", None):  # Format 2 could average two parents.
+            ignored_keys.add("parents")
         changes = [
             "the data has changed" if key in _DATA_KEYS else f"{key} is {new}, but was {old}"
             for key, old, new in _find_changed_values(stored_config, config)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lfsal_training.config.schema import Recipe
-from lfsal_training.data.discovery import has_validation_split, split_dataset_path
+from lfsal_training.data.discovery import list_splits, split_dataset_path
 from lfsal_training.engine.logger import LogRow, find_best_row, get_score_prefix
 from lfsal_training.engine.run_directory import RunDirectory
 from lfsal_training.models.base import SaliencyModel
@@ -88,6 +88,9 @@ def _list_next_commands(
     kind = model.config.kind
     if kind == "wrapped":  # Such a checkpoint loads only in Python.
         return []
+    output_directory = run_directory.path / "models"
+    if kind == "refiner":
+        return [["lfsal", "export", checkpoint_path, "-o", output_directory]]
     if kind != "student":
         arguments = [argument for path in dataset_paths for argument in ("--data", path)]
         for directory in unlabeled_directories:
@@ -96,11 +99,14 @@ def _list_next_commands(
         return [["lfsal", "train", "mobile", *arguments]]
 
     root, _ = split_dataset_path([*dataset_paths, *unlabeled_directories][0])
-    output_directory = run_directory.path / "models"
     arguments = ["-o", output_directory, "--format", "tflite", "--precision", "int8"]
     commands = [["lfsal", "export", checkpoint_path, *arguments, "--data", root]]
     if len(dataset_paths) == 1 and run_directory.validation_list_path.exists():
-        list_suffix = "" if has_validation_split(root) else f"@{run_directory.validation_list_path}"
+        list_suffix = (
+            ""
+            if list_splits(root) & {"validation", "test"}
+            else f"@{run_directory.validation_list_path}"
+        )
         arguments = ["--model", recipe.train.init] if recipe.train.init else []
         arguments += ["--model", output_directory / f"{recipe.name}-int8.tflite"]
         commands.append(["lfsal", "evaluate", f"{root}{list_suffix}", *arguments])

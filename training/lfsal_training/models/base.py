@@ -105,6 +105,10 @@ class SaliencyModel(nn.Module):
             losses["sides"] = AUXILIARY_LOSS_WEIGHT * torch.stack(auxiliary_losses).mean()
         return losses
 
+    def get_logit_layer(self) -> nn.Conv2d | None:
+        """Return the convolution whose output is `ModelOutput.logits`, if there is a single one."""
+        return None
+
     def get_encoder_lr_scales(self) -> dict[nn.Parameter, float]:
         """Map each parameter that trains at `train.encoder_lr` to a multiplier of that rate.
 

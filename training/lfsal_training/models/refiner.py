@@ -29,7 +29,7 @@ class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
     """Config of `Refiner`.
 
     Attributes:
-        size: The default input size of exported files. Training uses `refiner.crop_sizes`.
+        size: The default input size of exported files. Training uses crops of at most 256.
         widths: Channel counts at strides 4, 8, 16 and 32.
         depths: Block counts at those strides, in the encoder and again in the decoder.
         logit_gain: Multiplies alpha's logits outside training. Larger values give harder edges.

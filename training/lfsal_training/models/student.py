@@ -1,8 +1,7 @@
 """The student: the RGB stream of DUT-LFSaliency (section 4.2)."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, override
 
-import torch
 from msgspec import Meta
 from torch import Tensor, nn
 
@@ -96,11 +95,9 @@ class Student(SaliencyModel):
         self.sides = nn.ModuleList(nn.Conv2d(channels, 1, 1) for channels in auxiliary_channels)
         self.feature_channels = tuple(self.encoder.channels[-_DISTILLED_LEVEL_COUNT:])
 
-    @torch.no_grad()
-    def add_logit_bias(self, offset: float) -> None:
-        """Add `offset` to the bias of the last layer, and so to every saliency logit."""
-        assert self.head.fuse.bias is not None
-        self.head.fuse.bias += offset
+    @override
+    def get_logit_layer(self) -> nn.Conv2d:
+        return self.head.fuse
 
     def forward(self, image: Tensor) -> ModelOutput:
         """Predict saliency for B x 3 x H x W pixels; auxiliary logits only in training mode."""

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from helpers import TINY, create_dataset, read_log
+from helpers import ROOT, TINY, create_dataset, read_log
 from lfsal_training.checkpoint import load_checkpoint, save_checkpoint
 from lfsal_training.recipe import RecipeError, load_recipe
 from lfsal_training.trainer import train
@@ -11,7 +11,7 @@ def test_fit_logit_bias_improves_s_measure_and_is_applied_once(tmp_path):
     data = create_dataset(tmp_path / "data", 40)
     changes = [*TINY, "train.epochs=6", "train.lr=0.02", "train.encoder_lr=0.005"]
     model = load_checkpoint(train(load_recipe("mobile", changes), [data], tmp_path / "start")).model
-    model.add_logit_bias(4)
+    model.get_logit_layer().bias.data += 4
     biased_path = tmp_path / "biased.safetensors"
     save_checkpoint(model, biased_path, name="biased")
 
@@ -36,8 +36,27 @@ def test_fit_logit_bias_improves_s_measure_and_is_applied_once(tmp_path):
     torch.testing.assert_close(repeated_weights, expected_weights)
 
 
+def test_fit_logit_scale_makes_an_undecided_student_decisive(tmp_path):
+    data = create_dataset(tmp_path / "data", 40)
+    model = load_checkpoint(ROOT / "tests/fixtures/format_v1/checkpoints/student.safetensors").model
+    for parameter in model.get_logit_layer().parameters():
+        parameter.data /= 4
+    save_checkpoint(model, tmp_path / "undecided.safetensors", name="undecided")
+    changes = [f"train.init={tmp_path / 'undecided.safetensors'}", "train.steps=1", "train.lr=1e-9"]
+
+    path = train(
+        load_recipe("finetune", [*changes, "train.fit_logit_scale=true"]), [data], tmp_path / "run"
+    )
+
+    row_before, row_after = read_log(path.parent)
+    assert row_after["logit_scale"] > 1
+    assert row_after["weighted_f"] > row_before["weighted_f"] + 0.05
+    expected_bias = row_after["logit_scale"] * model.get_logit_layer().bias
+    torch.testing.assert_close(load_checkpoint(path).model.get_logit_layer().bias, expected_bias)
+
+
 @pytest.mark.parametrize(
-    ("recipe", "change"), [("mobile", "data.validation=0"), ("rgb-teacher", "model.size=64")]
+    ("recipe", "change"), [("mobile", "data.validation=0"), ("refiner", "model.size=64")]
 )
 def test_unsupported_logit_bias_is_refused_before_training(data, tmp_path, recipe, change):
     changes = [change, "train.pretrained=false", "train.fit_offset=true"]

@@ -1,0 +1,1 @@
+"""Training data of the matte refiner: estimated alphas, boundary crops and composites."""
