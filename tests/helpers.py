@@ -39,6 +39,7 @@ TINY_RGB_TEACHER = [
     "model.encoder=test_vit",
     "model.size=64",
     "model.blocks=[6]",
+    "model.patch_size=16",
     *_TINY_TRAINING,
 ]
 """The equivalent of `TINY` for the RGB teacher."""

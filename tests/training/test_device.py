@@ -23,6 +23,12 @@ def set_gpu(monkeypatch):
 def test_default_device_is_a_gpu_only_if_pytorch_has_kernels_for_it(set_gpu, capability, expected):
     set_gpu(capability)
     assert select_device() == expected
+    assert select_device("cpu") == "cpu"
+
+
+def test_default_device_is_the_cpu_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert select_device() == "cpu"
 
 
 def test_gpu_without_kernels_is_refused_by_name(set_gpu):

@@ -14,7 +14,6 @@ from helpers import ROOT, TINY, read_log, to_set_arguments
 from lfsal.errors import LfsalError
 from lfsal_training.checkpoint import load_checkpoint
 from lfsal_training.data.loading import load_dataset
-from lfsal_training.engine.device import select_device
 from lfsal_training.engine.lightning_module import TrainingModule
 from lfsal_training.engine.run_directory import RunDirectory
 from lfsal_training.engine.summary import format_run_summary
@@ -106,13 +105,6 @@ def test_each_file_is_hashed_once(data, tmp_path, monkeypatch):
     changes = [*TINY, "train.epochs=0.5", f"distil.teacher={TINY_STUDENT}"]
     train(load_recipe("mobile", changes), [data], tmp_path / "run")
     assert {read_counts[path] for path in data.glob("*/*")} == {1}
-
-
-@pytest.mark.parametrize(("has_cuda", "expected_device"), [(True, "cuda"), (False, "cpu")])
-def test_default_device_is_cuda_if_available(monkeypatch, has_cuda, expected_device):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_cuda)
-    assert select_device() == expected_device
-    assert select_device("cpu") == "cpu"
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

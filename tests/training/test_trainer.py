@@ -93,8 +93,8 @@ def test_moving_average_is_saved_instead_of_the_last_weights(data, tmp_path):
     path = train(load_recipe("mobile", [*TINY, "train.ema_decay=0.9"]), [data], tmp_path)
     state = torch.load(tmp_path / "resume.ckpt")["state_dict"]
     saved_bias = load_weights(path)["head.fuse.bias"]
-    assert saved_bias == state["averaged_model.head.fuse.bias"]
-    assert 0 < (saved_bias - state["model.head.fuse.bias"]).abs() < 0.01
+    assert saved_bias == state["objectives.0.averaged_model.head.fuse.bias"]
+    assert 0 < (saved_bias - state["objectives.0.model.head.fuse.bias"]).abs() < 0.01
 
 
 def test_freeze_batch_norm_keeps_running_statistics(data, tmp_path):
