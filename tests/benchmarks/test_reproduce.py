@@ -54,6 +54,7 @@ def test_rows_match_the_published_table_and_the_recipes(table):
     assert set(experiment.recipes_by_method.values()) - {"focal"} == recipe_names
 
 
+@pytest.mark.exhaustive
 def test_table3_trains_each_teacher_once(reproduce, tmp_path):
     result = reproduce("table3", *to_set_arguments("model.width=4", "model.cells=[4]"))
     assert result.code == 0, result.err
@@ -107,6 +108,7 @@ def test_table4_trains_its_teacher_and_resumes(reproduce, cli, tmp_path, monkeyp
     assert "train.steps is 4, but was 3" in result.err
 
 
+@pytest.mark.exhaustive
 def test_table5_distills_from_a_given_teacher(reproduce, tmp_path):
     result = reproduce("table5", "--teacher", CHECKPOINT_DIRECTORY / "focal.safetensors")
     assert result.code == 0, result.err

@@ -111,11 +111,6 @@ def list_splits(source_path: Path) -> set[Split | None]:
     return list_labeled_splits(inventory, entries)
 
 
-def has_validation_split(source_path: Path) -> bool:
-    """Check whether a dataset's directory has a validation split with labels."""
-    return "validation" in list_splits(source_path)
-
-
 def index_dataset(source_path: Path, require_images: bool = True) -> DatasetIndex:
     """Find the samples of all splits, without validating their files.
 
