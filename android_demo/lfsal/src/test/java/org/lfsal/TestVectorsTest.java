@@ -139,11 +139,9 @@ public class TestVectorsTest {
             Segmenter.Options options = new Segmenter.Options().setModelFile(modelFile);
             try (Segmenter realSegmenter = Segmenter.open(getApplication(), options)) {
                 for (JSONObject vector : listObjects(vectors, "mattes")) {
-                    Bitmap matte = readBitmap(vector, "matte");
-                    Bitmap image = Bitmap.createScaledBitmap(
-                            readBitmap(vector, "image"), matte.getWidth(), matte.getHeight(), true);
-                    Bitmap cutout = realSegmenter.segmentImage(image).renderCutout();
-                    double error = computeMeanAlphaError(matte, cutout);
+                    Bitmap cutout =
+                            realSegmenter.segmentImage(readBitmap(vector, "image")).renderCutout();
+                    double error = computeMeanAlphaError(readBitmap(vector, "matte"), cutout);
                     assertEquals(modelName + " " + vector, 0, error,
                             vector.getDouble("max_mean_error"));
                 }
