@@ -23,17 +23,18 @@ import {
   readRgba,
 } from "./support/images.ts";
 
-/** Resolves to the loopback address, but unlike `localhost` it is not a secure context. */
-const INSECURE_HOST = "lfsal.test";
-
-const server = await startServer({ preview: { allowedHosts: [INSECURE_HOST] } });
-const httpsServer = await startServer({ mode: "https" });
-const browser = await launchBrowserWithCamera([
-  `--host-resolver-rules=MAP ${INSECURE_HOST} 127.0.0.1`,
-]);
-after(() => Promise.all([browser.close(), server.close(), httpsServer.close()]));
+const server = await startServer({ mode: "https" });
+const browser = await launchBrowserWithCamera();
+after(() => Promise.all([browser.close(), server.close()]));
 const context = await browser.newContext({ ignoreHTTPSErrors: true });
-const page = await openDemo(context, httpsServer.url);
+const page = await openDemo(context, server.url);
+// At a low frame rate, the page leaves the processor to the tests.
+await page.evaluate(() => {
+  const { getUserMedia } = MediaDevices.prototype;
+  MediaDevices.prototype.getUserMedia = function (constraints) {
+    return getUserMedia.call(this, { video: { ...(constraints?.video as object), frameRate: 2 } });
+  };
+});
 
 /** Starts the camera, and returns a handle to its track when a frame is shown. */
 async function startCamera() {
@@ -122,11 +123,4 @@ test("a missing camera is reported", async () => {
   });
   await clickButton(page, "Start camera");
   await waitForError(page, "No camera was found");
-});
-
-test("without a secure context, the camera names the cause and photos work", async () => {
-  const insecurePage = await openDemo(context, server.url.replace("127.0.0.1", INSECURE_HOST));
-  await clickButton(insecurePage, "Start camera");
-  await waitForError(insecurePage, "requires a secure context");
-  await openPhoto(insecurePage, "photo.jpg", await readFile(COFFEE_PATH));
 });

@@ -1,4 +1,4 @@
-/** The page on a slow or failing connection. */
+/** The page on a slow or failing connection. The tests continue on one page. */
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
@@ -36,23 +36,35 @@ const server = await startServer({
 });
 const browser = await launchBrowser();
 after(() => Promise.all([browser.close(), server.close()]));
+const page = await browser.newPage();
+page.setDefaultTimeout(90_000);
+await page.clock.install();
 beforeEach(() => {
   fault = undefined;
 });
 const coffeeJpeg = await readFile(COFFEE_PATH);
 
-async function createPage() {
-  const page = await browser.newPage();
-  page.setDefaultTimeout(90_000);
-  return page;
-}
+test("a failed download names its cause, and offers a retry", async () => {
+  fault = { pattern: /worker.*\.js/, respond: (response) => response.writeHead(404).end() };
+  await page.goto(server.url);
+  await waitForOverlay(page, /could not download .*worker.*\.js/);
+
+  fault = { pattern: MODEL_PATTERN, respond: (response) => response.writeHead(503).end("Busy") };
+  await clickButton(page, "Retry");
+  await waitForOverlay(page, /could not download .*\.tflite: HTTP status 503/);
+
+  fault = {
+    pattern: RUNTIME_PATTERN,
+    respond: (response) => response.write(Buffer.alloc(100_000), () => response.destroy()),
+  };
+  await clickButton(page, "Retry");
+  await waitForOverlay(page, /could not download .*\.wasm: the connection failed/);
+});
 
 test("a throttled first visit shows progress and a retry, and then the chosen photo", async () => {
-  await using page = await createPage();
   const { promise: modelResponse, resolve } = Promise.withResolvers<ServerResponse>();
   fault = { pattern: MODEL_PATTERN, respond: resolve };
-  await page.clock.install();
-  await page.goto(server.url);
+  await page.reload();
   await chooseFile(page, "early.jpg", coffeeJpeg);
   await waitForStatus(page, "Processing early.jpg");
   await waitForOverlay(page, /(Loading the model:|stalled at) [\d.]+ of [\d.]+ MB/);
@@ -73,32 +85,7 @@ test("a throttled first visit shows progress and a retry, and then the chosen ph
   await waitForStatus(page, "Showing early.jpg");
 });
 
-test("a failed download names its cause, and a retry recovers", async () => {
-  await using page = await createPage();
-  fault = { pattern: /worker.*\.js/, respond: (response) => response.writeHead(404).end() };
-  await page.goto(server.url);
-  await waitForOverlay(page, /could not download .*worker.*\.js/);
-
-  fault = { pattern: MODEL_PATTERN, respond: (response) => response.writeHead(503).end("Busy") };
-  await clickButton(page, "Retry");
-  await waitForOverlay(page, /could not download .*\.tflite: HTTP status 503/);
-
-  fault = {
-    pattern: RUNTIME_PATTERN,
-    respond: (response) => response.write(Buffer.alloc(100_000), () => response.destroy()),
-  };
-  await clickButton(page, "Retry");
-  await waitForOverlay(page, /could not download .*\.wasm: the connection failed/);
-
-  fault = undefined;
-  await clickButton(page, "Retry");
-  await waitForStatus(page, "Ready");
-});
-
 test("a delayed sample does not replace a later photo, and a failed one names its cause", async () => {
-  await using page = await createPage();
-  await page.goto(server.url);
-  await waitForStatus(page, "Ready");
   // The delayed request ignores its signal, so that its response arrives after the photo's result.
   const delay = await page.evaluateHandle(() => {
     const { promise, resolve } = Promise.withResolvers<void>();

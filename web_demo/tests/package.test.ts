@@ -181,26 +181,42 @@ describe("real models", () => {
     await assert.rejects(loadWithOptions({ threadCount: 0 }), /positive integer, got 0/);
   });
 
-  test("the default is WASM in Safari, and where WebGPU fails", async () => {
-    const loadWithHardwareGpu = async (userAgent: string, workerPrologue = "") => {
-      await using gpuContext = await browser.newContext({ userAgent });
-      const messages: string[] = [];
-      gpuContext.on("console", (message) => messages.push(message.text()));
-      await gpuContext.route(/worker.*\.js/, async (route) => {
-        const response = await route.fetch();
-        const mock =
-          'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });';
-        await route.fulfill({ response, body: mock + workerPrologue + (await response.text()) });
-      });
-      const gpuApp = await openApp(gpuContext, plainServer.url);
-      const info = await gpuApp.evaluate(
-        async ({ Segmenter }) => (await Segmenter.load()).backendInfo,
-      );
-      return [info.backend, messages.some((text) => text.startsWith("WebGPU cannot run"))];
-    };
-    assert.deepEqual(await loadWithHardwareGpu("iPhone Safari/605.1.15"), ["wasm", false]);
+  /** Loads the models in a worker that sees a hardware GPU, and that runs `workerPrologue` first. */
+  async function loadInMockedBrowser(userAgent: string, workerPrologue: string) {
+    await using mockedContext = await browser.newContext({ userAgent });
+    let log = "";
+    mockedContext.on("console", (message) => {
+      log += `${message.text()}\n`;
+    });
+    mockedContext.on("request", (request) => {
+      log += `${request.url()}\n`;
+    });
+    await mockedContext.route(/worker.*\.js/, async (route) => {
+      const response = await route.fetch();
+      const gpuMock =
+        'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });';
+      await route.fulfill({ response, body: gpuMock + workerPrologue + (await response.text()) });
+    });
+    const mockedApp = await openApp(mockedContext, plainServer.url);
+    const backendInfo = await mockedApp.evaluate(
+      async ({ Segmenter }) => (await Segmenter.load()).backendInfo,
+    );
+    return { backend: backendInfo.backend, log };
+  }
+
+  test("a WebGPU failure falls back to WASM", async () => {
     const deviceFailure = "GPUAdapter.prototype.requestDevice = () => Promise.reject(new Error());";
-    assert.deepEqual(await loadWithHardwareGpu("Chrome/156", deviceFailure), ["wasm", true]);
+    const result = await loadInMockedBrowser("Chrome/156", deviceFailure);
+    assert.equal(result.backend, "wasm");
+    assert.match(result.log, /WebGPU cannot run the model/);
+  });
+
+  test("Safari gets WASM, and the build without relaxed SIMD", async () => {
+    const featureFailure = `const { instantiate } = WebAssembly;
+      WebAssembly.instantiate = (bytes, imports) => imports ? instantiate(bytes, imports) : Promise.reject();`;
+    const result = await loadInMockedBrowser("iPhone Safari/605.1.15", featureFailure);
+    assert.equal(result.backend, "wasm");
+    assert.match(result.log, /litert_wasm_compat_internal.*\.wasm/);
   });
 
   test("an abort rejects a load or a segmentation with its reason", async () => {

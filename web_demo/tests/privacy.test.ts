@@ -8,19 +8,25 @@ import type { AddressInfo } from "node:net";
 import path from "node:path";
 import { after, test } from "node:test";
 import { REPOSITORY_DIRECTORY } from "../scripts/paths.ts";
-import { serveDirectory, startServer } from "./support/browser.ts";
+import { startServer } from "./support/browser.ts";
 import {
   clickButton,
   downloadOutput,
   openDemo,
   openPhoto,
+  waitForError,
   waitForStatus,
 } from "./support/demo-page.ts";
 import { launchBrowserWithCamera } from "./support/fake-camera.ts";
 import { COFFEE_PATH } from "./support/images.ts";
 
+/** Resolves to the loopback address, but unlike `localhost` it is not a secure context. */
+const INSECURE_HOST = "lfsal.test";
+
 const server = await startServer();
-const browser = await launchBrowserWithCamera();
+const browser = await launchBrowserWithCamera([
+  `--host-resolver-rules=MAP ${INSECURE_HOST} 127.0.0.1`,
+]);
 const receivedPaths: (string | undefined)[] = [];
 /** A second origin on the loopback interface. It permits and records every request. */
 const otherServer = createServer((request, response) => {
@@ -80,9 +86,19 @@ test("the policy blocks requests to another origin from the page and from the wo
   await controlPage.close();
 });
 
-test("the page works in a subdirectory of a host without headers, and keeps its policy", async () => {
-  await using plainServer = await serveDirectory("../build/web", "/demo/");
-  await using plainPage = await openDemo(context, plainServer.url);
+test("in a subdirectory of a plain HTTP host, photos work and the policy holds", async () => {
+  await using plainServer = await startServer({
+    configFile: false,
+    base: "/demo/",
+    build: { outDir: "../build/web" },
+    preview: { allowedHosts: [INSECURE_HOST] },
+  });
+  await using plainPage = await openDemo(
+    context,
+    plainServer.url.replace("127.0.0.1", INSECURE_HOST),
+  );
+  await clickButton(plainPage, "Start camera");
+  await waitForError(plainPage, "requires a secure context");
   await openPhoto(plainPage, "coffee.jpg", await readFile(COFFEE_PATH));
   assert.equal(await plainPage.evaluate(canUpload, `${otherUrl}plain`), false);
   assert.ok(!receivedPaths.includes("/plain"));

@@ -113,7 +113,10 @@ export class Controller {
         this.toggleCamera();
         this.updateState({ error: "The camera was disconnected, or its permission was revoked." });
       });
-      updateState({ camera: { facingMode, canSwitch: (await countCameras()) > 1, point: null } });
+      const camera = { facingMode, canSwitch: (await countCameras()) > 1, point: null };
+      updateState({ camera });
+      // When the device is rotated, a tap's position no longer applies.
+      elements.video.addEventListener("resize", () => updateState({ camera }), { signal });
       this.#facingMode = facingMode;
 
       const segmenter = await this.#segmenter;

@@ -102,7 +102,7 @@ function describeEmptyResult(picture: Picture | null): string | undefined {
   }
   return picture.isSelected
     ? "Nothing found there. Tap again for all subjects."
-    : "No subject found. Tap an object to select it, or try another photo.";
+    : "No subject found. Tap an object to select it.";
 }
 
 function renderMeasurements({ model, picture }: State): void {

@@ -33,7 +33,7 @@ export function drawScene({ size: [width, height], background, rectangles }: Sce
 export function createFakeSegmenter(foregroundWeight = 0) {
   const studentInputs: ImageData[] = [];
   const segmenter = new Segmenter({
-    inputSizes: { student: STUDENT_SIZE, photo: 768, frame: 512 },
+    inputSizes: { student: STUDENT_SIZE, photo: 512, frame: 256 },
     backendInfo: { backend: "wasm", threadCount: 1 },
     async runStudent(pixels) {
       studentInputs.push(pixels);

@@ -33,6 +33,6 @@ export async function startServer(config: InlineConfig = {}) {
 }
 
 /** Serves `directory` as a static host does, without special headers. */
-export function serveDirectory(directory: string, base = "/") {
-  return startServer({ configFile: false, base, build: { outDir: directory } });
+export function serveDirectory(directory: string) {
+  return startServer({ configFile: false, build: { outDir: directory } });
 }
