@@ -13,6 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
+from helpers import ROOT
 from lfsal import LfsalError
 from lfsal.filesystem import MANIFEST_FILE_NAME, write_output
 from lfsal.image.encoding import save_image
@@ -91,10 +92,11 @@ def test_table_reports_compute_unit_errors_without_failing(
 
 
 def test_export_command_prints_result_table(cli, data, tmp_path):
+    checkpoint_path = ROOT / "tests/fixtures/format_v2/checkpoints/student.safetensors"
     output_directory = tmp_path / "out"
     options = [*ONNX_FP16_ARGUMENTS, "--size", "128", "--data", data]
 
-    run = cli("export", "mobile", "-o", output_directory, *options)
+    run = cli("export", checkpoint_path, "-o", output_directory, *options)
 
     assert run.code == 0
     header, row = run.out.splitlines()
@@ -102,9 +104,9 @@ def test_export_command_prints_result_table(cli, data, tmp_path):
         " ".join(header.split())
         == "file size MB max error mean error IoU min IoU latency ms accelerators parity"
     )
-    assert (row.split()[0], row.split()[-1]) == ("mobile-fp16.onnx", "passed")
+    assert (row.split()[0], row.split()[-1]) == ("student-fp16.onnx", "passed")
     assert re.search(r"Core ML: all.*, NNAPI: ", row)
-    assert np.load(output_directory / "mobile-fp16-onnx-expected.npy").shape == (128, 128)
+    assert np.load(output_directory / "student-fp16-onnx-expected.npy").shape == (128, 128)
 
 
 def test_failed_export_keeps_log_with_output_and_traceback(cli, set_converter, tmp_path):
