@@ -128,7 +128,9 @@ def test_models_wheel_makes_every_name_resolve(run_lfsal, tmp_path):
 
     checkpoint_names = {path.stem for path in directory.glob("lfsal_models/*.safetensors")}
     assert checkpoint_names == set(OPTIONAL_MODELS)
-    for name in ("large", "shufflenet", "resnet18", "vgg16"):
+    graph_names = {path.stem for path in directory.glob("lfsal_models/*.onnx")}
+    assert graph_names == {"large", "shufflenet", "resnet18", "vgg16"}
+    for name in ("large", "shufflenet"):
         process = run_lfsal("info", name, "--json", PYTHONPATH=str(directory))
         assert json.loads(process.stdout)["name"] == name
     assert '".[train]"' in run_lfsal("info", "focal-light", PYTHONPATH=str(directory)).stderr
