@@ -4,7 +4,7 @@
  * Usage: npm run build && npm run --silent benchmark -- [PEER_DIRECTORY]
  *
  * The browser and Python alternate, so that a change in the machine's load affects both. With
- * PEER_DIRECTORY, IS-Net is timed too; see `measure-isnet.ts`.
+ * PEER_DIRECTORY, IS-Net is timed too; see `isnet.ts`.
  */
 
 import { spawn } from "node:child_process";
@@ -17,7 +17,7 @@ import { PACKAGE_DIRECTORY, REPOSITORY_DIRECTORY } from "../scripts/paths.ts";
 import type * as Library from "../src/segmenter/index.ts";
 import { launchBrowser, serveDirectory } from "../tests/support/browser.ts";
 import { COFFEE_PATH } from "../tests/support/images.ts";
-import { measureIsNet } from "./measure-isnet.ts";
+import { loadIsNet } from "./isnet.ts";
 
 interface Latency {
   modelMs: number;
@@ -25,6 +25,7 @@ interface Latency {
 }
 
 const WARMUP_COUNT = 3;
+const PEER_RUN_COUNT = 3;
 const PHOTO_SIZES = [
   { name: "640x480", width: 640, height: 480, runCount: 25 },
   { name: "12 MP", width: 4000, height: 3000, runCount: 9 },
@@ -50,8 +51,8 @@ const segmenter = await library.evaluateHandle(({ Segmenter }) =>
   Segmenter.load({ backend: "wasm", threadCount: 1 }),
 );
 
-const rows = [];
-for (const { name, width, height, runCount } of PHOTO_SIZES) {
+/** Returns functions that time one cutout of the sample photo at the given size. */
+async function preparePhoto({ width, height }: { width: number; height: number }) {
   const photoPath = path.join(directory.path, `${width}.jpg`);
   const jpeg = await sharp(COFFEE_PATH).resize(width, height).jpeg({ quality: 90 }).toBuffer();
   await writeFile(photoPath, jpeg);
@@ -59,16 +60,27 @@ for (const { name, width, height, runCount } of PHOTO_SIZES) {
     (base64) => new Blob([Uint8Array.fromBase64(base64)]),
     jpeg.toString("base64"),
   );
+  return {
+    measureBrowser: (): Promise<Latency> =>
+      segmenter.evaluate(async (instance, blob) => {
+        const startTime = performance.now();
+        const result = await instance.segment(blob);
+        result.createCutout();
+        return { modelMs: result.modelMs, totalMs: performance.now() - startTime };
+      }, photo),
+    async measureNative(): Promise<Latency> {
+      python.stdin.write(`${photoPath}\n`);
+      return JSON.parse(`${(await pythonLines.next()).value}`);
+    },
+  };
+}
+
+const rows = [];
+for (const { name, runCount, ...size } of PHOTO_SIZES) {
+  const { measureBrowser, measureNative } = await preparePhoto(size);
   const runs: { browser: Latency; native: Latency }[] = [];
   for (let runIndex = 0; runIndex < WARMUP_COUNT + runCount; runIndex++) {
-    const latency = await segmenter.evaluate(async (instance, blob) => {
-      const startTime = performance.now();
-      const result = await instance.segment(blob);
-      result.createCutout();
-      return { modelMs: result.modelMs, totalMs: performance.now() - startTime };
-    }, photo);
-    python.stdin.write(`${photoPath}\n`);
-    runs.push({ browser: latency, native: JSON.parse(`${(await pythonLines.next()).value}`) });
+    runs.push({ browser: await measureBrowser(), native: await measureNative() });
   }
   const createRow = (benchmark: string, key: keyof Latency) => {
     const browserMs = computeMedian(runs.slice(WARMUP_COUNT).map((run) => run.browser[key]));
@@ -83,11 +95,22 @@ for (const { name, width, height, runCount } of PHOTO_SIZES) {
 
 const peerDirectory = process.argv.at(2);
 if (peerDirectory) {
+  await using peerServer = await serveDirectory(path.resolve(peerDirectory, "node_modules"));
+  await using peerPage = await browser.newPage();
+  await peerPage.goto(`${peerServer.url}onnxruntime-web/package.json`);
+  const isNet = await loadIsNet(peerPage);
+  const { measureBrowser } = await preparePhoto(PHOTO_SIZES[0]);
+  const peerDurations = [];
+  const ownDurations = [];
+  for (let runIndex = 0; runIndex < PEER_RUN_COUNT; runIndex++) {
+    peerDurations.push(await isNet.evaluate((measureModel) => measureModel()));
+    ownDurations.push((await measureBrowser()).totalMs);
+  }
   rows.push({
     benchmark: "IS-Net, model only",
-    browser_ms: computeMedian(await measureIsNet(browser, peerDirectory)),
-    baseline: "640x480 JPEG to cutout",
-    baseline_ms: rows[1].browser_ms,
+    browser_ms: computeMedian(peerDurations),
+    baseline: "our 640x480 cutout",
+    baseline_ms: computeMedian(ownDurations),
   });
 }
 const results = rows.map((row) => ({
