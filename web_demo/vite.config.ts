@@ -38,7 +38,9 @@ export default defineConfig(({ mode }) => ({
   resolve: { alias: { lfsal: `${PACKAGE_DIRECTORY}/index.js` } },
   server: {
     headers: ISOLATION_HEADERS,
-    fs: { allow: [".", PACKAGE_DIRECTORY, "../export/lfsal_export/images"] },
+    fs: {
+      allow: [".", PACKAGE_DIRECTORY, "../export/lfsal_export/images", "../benchmarks/images"],
+    },
   },
   preview: {
     // A worker takes its policy from its own response, not from the page's <meta> element.

@@ -109,7 +109,7 @@ if (peerDirectory) {
   rows.push({
     benchmark: "IS-Net, model only",
     browser_ms: computeMedian(peerDurations),
-    baseline: "our 640x480 cutout",
+    baseline: "lfsal 640x480 cutout",
     baseline_ms: computeMedian(ownDurations),
   });
 }
