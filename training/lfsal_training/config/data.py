@@ -63,10 +63,12 @@ class RefinerDataConfig(BaseConfig, frozen=True):
 
     Attributes:
         student: Name or path of the model whose coarse logits the refiner learns to correct.
+        crop_size: Width and height of the training views after those of `train.sizes`.
         echo_count: Number of steps that use each batch. On a CPU a batch costs as much as a step.
     """
 
     student: str = DEFAULT_MODEL
+    crop_size: Annotated[int, Meta(ge=32, le=256, multiple_of=32)] = 256
     echo_count: Annotated[int, Meta(ge=1, le=4)] = 1
 
 

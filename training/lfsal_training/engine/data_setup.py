@@ -90,7 +90,13 @@ class TrainingData:
         """Create a loader of process `rank`'s batches from `start_step` to the end of the run."""
         if not isinstance(self.source, TrainingDataset):
             return generate_device_batches(
-                self.source, self.sampler, start_step, rank, self.device, self.echo_count
+                self.source,
+                self.sampler,
+                start_step,
+                rank,
+                self.device,
+                self.worker_count,
+                self.echo_count,
             )
         return create_dataloader(
             self.source,

@@ -2,14 +2,29 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
-from lfsal_training.data.sampler import ResumableBatchSampler
+from lfsal_training.data.dataloader import create_dataloader
+from lfsal_training.data.sampler import ResumableBatchSampler, SampleKey
 
 type BatchFunction = Callable[[Tensor, int], dict[str, Tensor]]
 """Creates a random batch from sample indices and a view size, on the device of the indices."""
+
+
+@dataclass(frozen=True)
+class _SeededBatches(Dataset[dict[str, Tensor]]):
+    create_batch: BatchFunction
+    device: str
+
+    def __getitem__(self, key: tuple[int, list[SampleKey]]) -> dict[str, Tensor]:
+        seed, sample_keys = key
+        torch.manual_seed(seed)
+        indices = torch.tensor([sample_key.sample_index for sample_key in sample_keys])
+        return self.create_batch(indices.to(self.device, non_blocking=True), sample_keys[0].size)
 
 
 def generate_device_batches(
@@ -18,6 +33,7 @@ def generate_device_batches(
     start_step: int,
     rank: int,
     device: str,
+    worker_count: int = 0,
     echo_count: int = 1,
 ) -> Iterator[dict[str, Tensor]]:
     """Generate one process's batches. Each depends only on the seed, the step and `rank`.
@@ -28,21 +44,26 @@ def generate_device_batches(
         start_step: The first step.
         rank: Index of the process.
         device: The device type of the run.
+        worker_count: Number of processes that create batches, if `device` is the CPU.
         echo_count: Number of consecutive steps that use one batch, rotated by 90 degrees each time.
 
     Yields:
         The batch of each step, up to the end of the run.
     """
     first_step = start_step - start_step % echo_count
-    key_batches = itertools.batched(
-        sampler.iterate_batches(first_step, rank), echo_count, strict=False
+    steps = range(first_step, sampler.step_count, echo_count)
+    seeds = (hash((sampler.seed, step, rank, 1)) for step in steps)
+    key_batches = itertools.islice(sampler.iterate_batches(first_step, rank), 0, None, echo_count)
+    dataloader = create_dataloader(
+        _SeededBatches(create_batch, device),
+        worker_count if device == "cpu" else 0,
+        batch_size=None,
+        sampler=zip(seeds, key_batches, strict=True),
     )
-    for step, group in zip(itertools.count(first_step, echo_count), key_batches):
-        torch.manual_seed(hash((sampler.seed, step, rank, 1)))
-        indices = torch.tensor([key.sample_index for key in group[0]])
-        batch = create_batch(indices.to(device, non_blocking=True), group[0][0].size)
-        for echo_index in range(len(group)):
-            if echo_index:
-                batch = {name: x.rot90(1, (2, 3)).contiguous() for name, x in batch.items()}
-            if step + echo_index >= start_step:
-                yield batch
+    for step, batch in zip(steps, dataloader, strict=True):
+        for echo_step in range(max(step, start_step), min(step + echo_count, sampler.step_count)):
+            yield _rotate_batch(batch, echo_step - step) if echo_step > step else batch
+
+
+def _rotate_batch(batch: dict[str, Tensor], turn_count: int) -> dict[str, Tensor]:
+    return {name: x.rot90(turn_count, (2, 3)).contiguous() for name, x in batch.items()}

@@ -185,7 +185,7 @@ class RefinerObjective(Objective):
         color = image.lerp(resize_like(matte.foreground, image).contiguous(), foreground_weight)
         return {
             "alpha": alpha_loss(matte.logits, batch["alpha"], batch["weights"]),
-            "foreground": (visibility * (color - expected_color).abs()).mean() / 64,
+            "foreground": (visibility * (color - expected_color).abs()).mean() / 255,
         }
 
     @override

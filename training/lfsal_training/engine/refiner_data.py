@@ -14,7 +14,7 @@ from lfsal_training.data.augmentation.batched import blur, box_filter
 from lfsal_training.data.device_storage import map_in_workers, store_images
 from lfsal_training.data.discovery import SamplePaths
 from lfsal_training.data.errors import DatasetError
-from lfsal_training.data.refiner.crops import CROP_SHAPE, CROP_SIZE, CropCache, decode_logits
+from lfsal_training.data.refiner.crops import CROP_SHAPE, CropCache, decode_logits
 from lfsal_training.data.refiner.strands import draw_strands
 from lfsal_training.data.refiner.synthesis import BatchSynthesizer
 from lfsal_training.engine.data_setup import SampleSplits, TrainingData, create_sampler
@@ -22,9 +22,11 @@ from lfsal_training.engine.device import ProcessLayout
 from lfsal_training.evaluation.validation import ValidationItem
 from lfsal_training.models.refiner import LOGIT_STRIDE
 
-_MAX_HAIR_STYLE_COUNT = 1500
-_BACKGROUND_WEIGHT = 0.1
-"""The sampling weight of a crop without a subject. The others have a mean of 1.7."""
+_MAX_HAIR_STYLE_COUNT = 800
+_MAX_STUDENT_ERROR = 0.08
+"""A crop in which the student mislabels more than this fraction mostly adds gradient noise."""
+_MIN_SAMPLING_WEIGHT = 0.05
+"""The weight of such a crop, and of one without a subject. The others have about 1.5."""
 
 
 class _ValidationCrops(Dataset[ValidationItem]):
@@ -61,7 +63,7 @@ def create_refiner_data(
     """
     cache = CropCache(recipe.refiner.student)
     crops = _load_crops(cache, splits.labeled, worker_count, device)
-    detail, has_subject = _measure_detail(crops)
+    detail, student_error, has_subject = _measure_crops(crops)
     if not has_subject.any():
         raise DatasetError(
             "no training sample has a subject of at least 160 x 160 pixels "
@@ -71,8 +73,11 @@ def create_refiner_data(
         f"{int(has_subject.sum())} boundary crops, {int((~has_subject).sum())} of backgrounds"
     )
     detail = detail / detail[has_subject].mean().clamp_min(1e-12)
-    weights = torch.where(has_subject, 0.7 + detail, _BACKGROUND_WEIGHT)
-    sampler = create_sampler(recipe.train, len(crops), weights.tolist(), CROP_SIZE, layout)
+    is_informative = has_subject & (student_error < _MAX_STUDENT_ERROR)
+    weights = torch.where(is_informative, 0.5 + detail, _MIN_SAMPLING_WEIGHT)
+    sampler = create_sampler(
+        recipe.train, len(crops), weights.tolist(), recipe.refiner.crop_size, layout
+    )
 
     seeds = range(min(_MAX_HAIR_STYLE_COUNT, sampler.step_count))
     strands = np.stack(list(map_in_workers(draw_strands, seeds, worker_count, "Drawing hair")))
@@ -103,12 +108,13 @@ def _load_crops(
     return store_images(arrays, (sum(counts), *CROP_SHAPE), device)
 
 
-def _measure_detail(crops: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each crop's amount of confidently labeled fine structure, and if it has a subject."""
-    details, flags = [], []
-    for chunk in crops[:, 3:5].split(256):
-        alpha, weights = (chunk / 255).chunk(2, 1)
+def _measure_crops(crops: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each crop's amount of fine structure, the student's error, and if it has a subject."""
+    details, errors, flags = [], [], []
+    for chunk in crops[:, 3:].split(256):
+        alpha, weights, encoded_logits = (chunk / 255).chunk(3, 1)
         structure = (alpha - box_filter(alpha)) * (alpha - blur(alpha, 8))
         details.append((structure.abs() * weights).mean((1, 2, 3)) ** 1.5)
+        errors.append(((encoded_logits > 0.5) != (alpha > 0.5)).float().mean((1, 2, 3)))
         flags.append(alpha.amax((1, 2, 3)) > 0)
-    return torch.cat(details), torch.cat(flags)
+    return torch.cat(details), torch.cat(errors), torch.cat(flags)

@@ -33,7 +33,9 @@ class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
         widths: Channel counts at strides 4, 8, 16 and 32.
         depths: Block counts at those strides, in the encoder and again in the decoder.
         logit_gain: Multiplies alpha's logits outside training. Larger values give harder edges.
-        logit_bias: Added to the coarse logits outside training. Negative values drop more of the
+        coarse_gain: Multiplies the coarse logits outside training. Larger values trust the student
+            more, which suits cluttered scenes, and recover fewer strands.
+        coarse_bias: Added to the scaled coarse logits outside training. Negative values drop more of the
             regions in which the student is undecided.
     """
 
@@ -41,7 +43,8 @@ class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
     widths: Annotated[tuple[PositiveInt, ...], Meta(min_length=4, max_length=4)] = (32, 48, 96, 128)
     depths: Annotated[tuple[PositiveInt, ...], Meta(min_length=4, max_length=4)] = (1, 2, 2, 3)
     logit_gain: PositiveFloat = 1
-    logit_bias: float = 0
+    coarse_gain: PositiveFloat = 1
+    coarse_bias: float = 0
 
     @override
     def build(self, pretrained: bool = False) -> Refiner:
@@ -101,8 +104,10 @@ class Refiner(SaliencyModel):
 
     def forward(self, image: Tensor, logits: Tensor) -> Matte:
         """Refine B x 1 x H/4 x W/4 `logits` with B x 3 x H x W pixels; 32 divides H and W."""
-        gain, bias = (1, 0) if self.training else (self.config.logit_gain, self.config.logit_bias)
-        logits = (logits + bias).clamp(-MAX_LOGIT, MAX_LOGIT)
+        gain = 1 if self.training else self.config.logit_gain
+        if not self.training:
+            logits = self.config.coarse_gain * logits + self.config.coarse_bias
+        logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
         block_means = F.avg_pool2d(image, LOGIT_STRIDE)
         colors = LocalColors.estimate(normalize_pixels(block_means), logits)
         features = self._run_unet(image, torch.cat([logits / 4, *colors.list_features()], 1))

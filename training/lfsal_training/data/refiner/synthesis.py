@@ -28,9 +28,9 @@ from lfsal_training.data.refiner.crops import decode_logits
 from lfsal_training.data.refiner.strands import add_hair
 from lfsal_training.models.refiner import LOGIT_STRIDE
 
-_PART_FRACTIONS = (0.42, 0.58, 0.88)
+_PART_FRACTIONS = (0.4, 0.52, 0.9)
 """Where the real crops, the plain composites and those with hair end. The rest are solid shapes."""
-_FRAME_INTERVAL = 6
+_FRAME_INTERVAL = 8
 
 
 class _Layers(NamedTuple):
@@ -66,7 +66,8 @@ class BatchSynthesizer:
             The refiner's inputs `image` and `logits`, its targets `alpha` and `foreground`, and the
             loss `weights`.
         """
-        views = _sample_views(select_images(self.crops, indices), size, -0.6, 0.15)
+        crops = select_images(self.crops, indices)
+        views = _sample_views(crops, size, -0.45, 0.2, _sample_edge_points(crops[:, 3:4]))
         image, alpha, weights, logits = views.split([3, 1, 1, 1], 1)
         alpha = alpha / 255
         # The compositing equation, solved for the foreground with local mean colors.
@@ -145,13 +146,32 @@ def _concatenate(*parts: _Layers) -> _Layers:
     return _Layers(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def _sample_views(batch: Tensor, size: int, min_log_scale: float, max_log_scale: float) -> Tensor:
-    """Crop `size` pixels at a random scale, aspect ratio, angle and position."""
+def _sample_edge_points(alpha: Tensor) -> Tensor:
+    """Draw B x 2 x 1 x 1 coordinates from -1 to 1, most likely where `alpha` has many edges."""
+    variation = F.avg_pool2d(
+        alpha.diff(dim=2)[..., 1:].abs() + alpha.diff(dim=3)[:, :, 1:].abs(), 17
+    )
+    indices = torch.multinomial(variation.flatten(1).square() + 1e-3, 1)[..., None, None]
+    cell_count = variation.shape[-1]
+    cells = torch.cat([indices % cell_count, indices // cell_count], 1)
+    return 2 * (cells + sample_uniform(alpha, -1, 2, 2)) / cell_count - 1
+
+
+def _sample_views(
+    batch: Tensor,
+    size: int,
+    min_log_scale: float,
+    max_log_scale: float,
+    center: Tensor | None = None,
+) -> Tensor:
+    """Crop `size` pixels at a random scale, aspect ratio and angle, near `center` or anywhere."""
     log_scale = sample_uniform(batch, min_log_scale, max_log_scale)
     scale = size / batch.shape[-1] * (log_scale + sample_uniform(batch, -0.2, 0.2, 2)).exp()
     quarter_turns = sample_uniform(batch, 0, 4).floor() * sample_bernoulli(batch, 0.3)
     angle = sample_uniform(batch, -0.3, 0.3) + math.pi / 2 * quarter_turns
-    center = sample_uniform(batch, -1, 1, 2) * (1 - scale).clamp_min(0)
+    max_offset = (1 - scale).clamp_min(0)
+    center = sample_uniform(batch, -1, 1, 2) if center is None else center
+    center = center.clamp(-max_offset, max_offset)
     return resample(batch, create_grid(size, scale, angle, center))
 
 
@@ -196,6 +216,6 @@ def _add_student_errors(layers: _Layers) -> _Layers:
     logits = logits.lerp(blur(logits, 4), sample_uniform(alpha, -1, 1).clamp_min(0))
     coverage = blur(alpha, 16)
     error = sample_smooth_noise(alpha, 5) * ramp(coverage * (1 - coverage), 0, 0.12)
-    logits = logits + error * sample_uniform(alpha, -3, 3).clamp_min(0)
+    logits = logits + error * sample_uniform(alpha, -3, 2.5).clamp_min(0)
     logits = logits + sample_uniform(alpha, -0.5, 0.9)
-    return layers._replace(logits=logits * sample_uniform(alpha, -0.35, 0.7).exp())
+    return layers._replace(logits=logits * sample_uniform(alpha, -0.3, 0.4).exp())
