@@ -60,13 +60,6 @@ def test_teacher_labels_unlabeled_and_mixed_images_and_keeps_true_masks(batch):
     assert matches_teacher[BATCH_SIZE:].float().mean() > 0.99
 
 
-def test_frozen_blocks_of_a_vit_are_not_trained():
-    recipe = load_recipe("large", [*TINY_RGB_TEACHER, "model.frozen_block_count=4"])
-    parameters = recipe.model.build().encoder.named_parameters()
-    trained_names = {name[:8] for name, parameter in parameters if parameter.requires_grad}
-    assert trained_names == {"blocks.4", "blocks.5", "norm.wei", "norm.bia"}
-
-
 def test_feature_loss_falls_and_the_teacher_is_not_saved(data, tmp_path):
     teacher = train(load_recipe("large", TINY_RGB_TEACHER), [data], tmp_path / "teacher")
     changes = [*TINY, "train.epochs=10", "distil.features=2", f"distil.teacher={teacher}"]
@@ -75,7 +68,7 @@ def test_feature_loss_falls_and_the_teacher_is_not_saved(data, tmp_path):
     assert last_row["sfd"] > 0
     assert last_row["features"] < 0.8 * first_row["features"]
     state = torch.load(student.with_name("resume.ckpt"))["state_dict"]
-    assert {name.split(".")[2] for name in state} == {"model", "quantizer", "feature_loss"}
+    assert {name.split(".")[1] for name in state} == {"model", "quantizer", "feature_loss"}
 
 
 def test_unsupported_online_teacher_is_refused():

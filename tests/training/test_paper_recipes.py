@@ -86,7 +86,7 @@ def test_loss_scale_gives_the_updates_of_a_loss_summed_over_pixels():
     image, mask = torch.rand(2, 1, 1, 256, 256).double()
     # The larger weight decay makes its contribution measurable.
     config = load_recipe("focal", ["train.weight_decay=5000"]).train
-    optimizer = create_optimizer(model, [(model, {}, config)])
+    optimizer = create_optimizer(model.named_parameters(), {}, config)
     reference_optimizer = torch.optim.SGD(
         reference_model.parameters(), lr=1e-10, momentum=0.9, weight_decay=5000
     )
@@ -106,7 +106,7 @@ def test_loss_scale_gives_the_updates_of_a_loss_summed_over_pixels():
 def test_optimizer_state_is_restored_only_into_the_same_type():
     model = torch.nn.Linear(1, 1)
     sgd, restored_sgd, adamw = (
-        create_optimizer(model, [(model, {}, load_recipe(name).train)])
+        create_optimizer(model.named_parameters(), {}, load_recipe(name).train)
         for name in ("focal", "focal", "mobile")
     )
     model(torch.ones(1)).backward()

@@ -22,7 +22,8 @@ TINY_REFINER = [
     "model.depths=[1, 1, 1, 1]",
     "train.steps=6",
     "train.batch=6",
-    "train.sizes=[64, 64, 64, 64, 64, 64]",
+    "train.sizes=[]",
+    "refiner.crop_size=64",
     "refiner.echo_count=2",
     "data.reports=1",
 ]

@@ -84,7 +84,7 @@ def test_diverged_run_continues_at_a_lower_rate(run_training, run_directory, mon
         is_last_step = module.global_step == 3
         optimizer_step(module, *args, **kwargs)
         if is_last_step and module.config.lr > 1e-3:
-            module.objectives[0].model.head.fuse.weight.data.fill_(1e6)  # Infinite in fp16.
+            module.objective.model.head.fuse.weight.data.fill_(1e6)  # Infinite in fp16.
 
     monkeypatch.setattr(TrainingModule, "optimizer_step", diverge_at_last_step)
     assert "diverged" in run_training().err

@@ -93,8 +93,8 @@ def test_moving_average_is_saved_instead_of_the_last_weights(data, tmp_path):
     path = train(load_recipe("mobile", [*TINY, "train.ema_decay=0.9"]), [data], tmp_path)
     state = torch.load(tmp_path / "resume.ckpt")["state_dict"]
     saved_bias = load_weights(path)["head.fuse.bias"]
-    assert saved_bias == state["objectives.0.averaged_model.head.fuse.bias"]
-    assert 0 < (saved_bias - state["objectives.0.model.head.fuse.bias"]).abs() < 0.01
+    assert saved_bias == state["objective.averaged_model.head.fuse.bias"]
+    assert 0 < (saved_bias - state["objective.model.head.fuse.bias"]).abs() < 0.01
 
 
 def test_freeze_batch_norm_keeps_running_statistics(data, tmp_path):
@@ -138,7 +138,7 @@ def test_optimizer_groups_follow_lr_scales_and_not_names():
     )
     lr_scales = dict.fromkeys(model["backbone"].parameters(), 0.5)
     config = TrainConfig(lr=1, encoder_lr=0.2, weight_decay=0.03)
-    groups = create_optimizer(model, [(model, lr_scales, config)]).param_groups
+    groups = create_optimizer(model.named_parameters(), lr_scales, config).param_groups
     assert [(group["param_names"], group["lr"], group["weight_decay"]) for group in groups] == [
         (["backbone.weight"], 0.1, 0.03),
         (["backbone.bias"], 0.1, 0),

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import ValidationError, inspect
-from msgspec.structs import replace
 
 from lfsal.errors import LfsalError, summarize_error
 from lfsal_training.config.base import parse_config
@@ -16,17 +15,6 @@ from lfsal_training.config.schema import Recipe
 
 RECIPE_DIRECTORY = Path(__file__).parent / "recipes"
 _LENGTH_KEYS = {"epochs", "steps"}
-_SHARED_TRAIN_FIELDS = (
-    "epochs",
-    "step_count",
-    "batch_size",
-    "optimizer",
-    "schedule",
-    "lr_step_start",
-    "lr_step_factor",
-    "progressive_sizes",
-    "seed",
-)
 
 type Table = dict[str, Any]
 
@@ -59,35 +47,6 @@ def load_recipe(recipe: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         return parse_config(Recipe, table)
     except ValidationError as error:
         raise RecipeError(f"recipe {recipe}: {error}") from error
-
-
-def load_co_student_recipes(recipe: Recipe) -> list[Recipe]:
-    """Load the recipes in `distil.co_students`, with the settings that a run has only once.
-
-    Args:
-        recipe: The run's recipe. It supplies the data, the teacher, the optimizer and the schedule.
-
-    Returns:
-        The recipes.
-
-    Raises:
-        RecipeError: If a recipe is invalid, or two students have the same name.
-    """
-    shared_settings = {name: getattr(recipe.train, name) for name in _SHARED_TRAIN_FIELDS}
-    recipes = [
-        replace(
-            other,
-            train=replace(other.train, **shared_settings),
-            data=recipe.data,
-            augment=recipe.augment,
-            distillation=replace(other.distillation, teacher=recipe.distillation.teacher),
-        )
-        for other in map(load_recipe, recipe.distillation.co_students)
-    ]
-    names = [recipe.name, *(other.name for other in recipes)]
-    if len(set(names)) < len(names):
-        raise RecipeError(f"distil.co_students must have distinct names, got {', '.join(names)}")
-    return recipes
 
 
 def _read_table(recipe: str, base_directory: Path, visited_paths: tuple[Path, ...]) -> Table:

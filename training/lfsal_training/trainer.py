@@ -45,7 +45,7 @@ from lfsal_training.engine.summary import format_run_summary
 from lfsal_training.models.base import SaliencyModel
 from lfsal_training.models.custom import CustomModelAdapter
 from lfsal_training.models.refiner import Refiner
-from lfsal_training.recipe import RecipeError, load_co_student_recipes
+from lfsal_training.recipe import RecipeError
 
 _MAX_WORKER_COUNT = 16
 
@@ -90,74 +90,50 @@ def train(
     run_directory = RunDirectory(Path(output), recipe.name)
 
     torch.manual_seed(recipe.train.seed)
-    is_resuming = run_directory.resume_path.exists()
-    recipes = [recipe, *load_co_student_recipes(recipe)]
-    initialized_models = [prepare_model(recipe, network, is_resuming)]
-    initialized_models += [prepare_model(other, None, is_resuming) for other in recipes[1:]]
-    model = initialized_models[0].model
+    model, parents = prepare_model(recipe, network, run_directory.resume_path.exists())
     teacher = load_checkpoint(recipe.distillation.teacher) if recipe.distillation.teacher else None
     teacher_model = teacher.model if teacher else None
-    scheme_weights = [
-        resolve_loss_weights(own_recipe.distillation, initialized.model, teacher_model)
-        for own_recipe, initialized in zip(recipes, initialized_models, strict=True)
-    ]
+    scheme_weights = resolve_loss_weights(recipe.distillation, model, teacher_model)
     _check_inputs(recipe, model, teacher, bool(data), bool(unlabeled))
 
     render_config = recipe.render or (teacher.render_config if teacher else RenderConfig())
     inputs = teacher.model.inputs if teacher else model.inputs
     dataset_paths, unlabeled_directories = [*map(Path, data)], [*map(Path, unlabeled)]
     splits = load_splits(dataset_paths, unlabeled_directories, inputs, recipe.data, render_config)
-    descriptions, header_fields = [], []
-    for index, (own_model, parents) in enumerate(initialized_models):
-        _check_splits(recipes[index], own_model, splits, layout)
-        resolved = replace(recipes[index], model=own_model.config, render=render_config)
-        recipes[index] = resolved = replace(
-            resolved, licence=resolve_licence(resolved, splits, parents, teacher)
-        )
-        descriptions.append(
-            describe_run(splits, inputs, parents, teacher, scheme_weights[index], layout.world_size)
-        )
-        record = create_training_record(resolved, descriptions[index], parents)
-        header_fields.append(
-            {"name": resolved.name, "licence": resolved.licence, "training": record}
-        )
-    recipe, description = recipes[0], descriptions[0]
-    co_students = {other.name: other.to_dict() for other in recipes[1:]}
+    _check_splits(recipe, model, splits, layout)
+    recipe = replace(recipe, model=model.config, render=render_config)
+    recipe = replace(recipe, licence=resolve_licence(recipe, splits, parents, teacher))
+    description = describe_run(splits, inputs, parents, teacher, scheme_weights, layout.world_size)
 
     with contextlib.ExitStack() as stack:
         if layout.rank == 0:
             stack.enter_context(lock_directory(run_directory.path))
-            run_directory.initialize_or_verify(
-                recipe.to_dict() | description | {"co-students": co_students}
-            )
+            run_directory.initialize_or_verify(recipe.to_dict() | description)
             if samples := splits.labeled_validation:
                 run_directory.write_validation_list(
                     [sample.name + sample.files["image"].suffix for sample in samples]
                 )
 
         # On a GPU it is affordable to label each augmented view of an unlabeled image.
-        is_online = recipe.distillation.requires_online_teacher or recipe.data.on_device
-        online_teacher = teacher_model if is_online or (is_gpu and unlabeled) else None
-        objectives: list[Objective]
+        is_online = recipe.distillation.requires_online_teacher or (is_gpu and bool(unlabeled))
+        online_teacher = teacher_model if is_online else None
+        objective: Objective
         if isinstance(model, Refiner):
             training_data = create_refiner_data(splits, recipe, layout, workers, device)
-            objectives = [RefinerObjective(model, recipe)]
+            objective = RefinerObjective(model, recipe)
         else:
-            cached_schemes = None if online_teacher else list(scheme_weights[0])
+            cached_schemes = None if is_online else list(scheme_weights)
             training_data = create_training_data(
                 splits, recipe, model, teacher, cached_schemes, layout, workers, device
             )
-            objectives = [
-                SaliencyObjective(initialized.model, own_recipe, weights, online_teacher)
-                for initialized, own_recipe, weights in zip(
-                    initialized_models, recipes, scheme_weights, strict=True
-                )
-            ]
+            objective = SaliencyObjective(model, recipe, scheme_weights, online_teacher)
         distiller = OnlineDistiller(online_teacher, recipe.distillation) if online_teacher else None
-        module = TrainingModule(objectives, training_data, distiller)
+        module = TrainingModule(objective, training_data, distiller)
         if layout.rank == 0:
             console.print(_summarize_run(recipe, splits, description, module.step_count, device))
 
+        record = create_training_record(recipe, description, parents)
+        header_fields = {"name": recipe.name, "licence": recipe.licence, "training": record}
         rows = _fit(module, recipe, run_directory, header_fields, layout, save_every)
         if layout.rank == 0:
             run_directory.write_curves(render_curves(rows))
@@ -183,9 +159,6 @@ def _check_inputs(
         raise LfsalError("--unlabeled requires a teacher of one RGB image, such as --teacher large")
     if recipe.train.random_sizes and model.inputs != ("image",):
         raise RecipeError("train.random_sizes requires a model of one RGB image")
-    teacher_inputs = teacher.model.inputs if teacher else ()
-    if recipe.data.on_device and "stack" in (*model.inputs, *teacher_inputs):
-        raise RecipeError("data.on_device requires a model and a teacher of one RGB image")
 
 
 def _check_splits(
@@ -224,7 +197,7 @@ def _fit(
     module: TrainingModule,
     recipe: Recipe,
     run_directory: RunDirectory,
-    header_fields: Sequence[dict[str, Any]],
+    header_fields: dict[str, Any],
     layout: ProcessLayout,
     save_interval_seconds: float,
 ) -> list[LogRow]:
@@ -238,7 +211,7 @@ def _fit(
     callbacks = [metrics, tensorboard, checkpoints]
     if console.is_terminal:
         callbacks.append(RunProgressBar())
-    is_custom_model = isinstance(module.objectives[0].model, CustomModelAdapter)
+    is_custom_model = isinstance(module.objective.model, CustomModelAdapter)
     starts_trained = is_custom_model or recipe.train.init is not None
     strategy: DDPStrategy | str = "auto"
     if layout.world_size > 1:

@@ -21,7 +21,6 @@ class DataConfig(BaseConfig, frozen=True):
         small_foreground_exponent: Exponent of `compute_sampling_weights`; 0 samples uniformly.
         unlabeled_fraction: Expected fraction of unlabeled images in a batch, if there are labeled
             samples too.
-        on_device: Whether to keep the decoded images on the training device and augment them there.
     """
 
     max_validation_count: NonNegativeInt = field(default=500, name="validation")
@@ -29,7 +28,6 @@ class DataConfig(BaseConfig, frozen=True):
     exclude: tuple[str, ...] = ()
     small_foreground_exponent: Fraction = field(default=0, name="favour_small")
     unlabeled_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.6
-    on_device: bool = False
 
 
 class AugmentationConfig(BaseConfig, frozen=True):
@@ -43,8 +41,6 @@ class AugmentationConfig(BaseConfig, frozen=True):
         negative_probability: Probability of `make_negative_sample`.
         zoom_out_probability: Probability of `zoom_out`.
         guide_dropout_probability: Probability that a guide modality is replaced by a constant.
-        backdrop_probability: Probability that a labeled subject gets a plain backdrop and a shadow.
-        close_up_probability: Probability of a view that is enlarged 1.4 to 2.4 times.
     """
 
     zoom: tuple[float, float] = (0.75, 1.3)
@@ -54,8 +50,6 @@ class AugmentationConfig(BaseConfig, frozen=True):
     negative_probability: Fraction = field(default=0.03, name="empty")
     zoom_out_probability: Fraction = field(default=0, name="distant")
     guide_dropout_probability: Fraction = field(default=0, name="unguided")
-    backdrop_probability: Fraction = 0
-    close_up_probability: Fraction = 0
 
 
 class RefinerDataConfig(BaseConfig, frozen=True):

@@ -115,7 +115,6 @@ class DistillationConfig(BaseConfig, frozen=True):
             below 1 sharpen the pseudo-labels.
         mix_count: Number of mixed images that `mix_batch` adds for each sample of a batch.
         feature_loss_weight: Weight of the cosine loss between the two models' features.
-        co_students: Recipes of further students, which train on the same batches and teacher pass.
     """
 
     teacher: str | None = None
@@ -126,12 +125,11 @@ class DistillationConfig(BaseConfig, frozen=True):
     pseudo_label_temperature: PositiveFloat = 1
     mix_count: NonNegativeInt = field(default=0, name="remix")
     feature_loss_weight: NonNegativeFloat = field(default=0, name="features")
-    co_students: tuple[str, ...] = ()
 
     @property
     def requires_online_teacher(self) -> bool:
         """Whether the teacher must run at every step, so that its outputs cannot be cached."""
-        return bool(self.mix_count or self.feature_loss_weight or self.co_students)
+        return bool(self.mix_count or self.feature_loss_weight)
 
 
 class Recipe(BaseConfig, frozen=True):
@@ -158,13 +156,3 @@ class Recipe(BaseConfig, frozen=True):
     render: RenderConfig | None = None
     distillation: DistillationConfig = field(default=DistillationConfig(), name="distil")
     refiner: RefinerDataConfig = RefinerDataConfig()
-
-    def __post_init__(self) -> None:
-        augment = self.augment
-        if not self.data.on_device and (
-            augment.backdrop_probability or augment.close_up_probability
-        ):
-            raise ValueError(
-                "augment.backdrop_probability and augment.close_up_probability "
-                "require data.on_device=true"
-            )

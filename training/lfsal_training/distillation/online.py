@@ -58,7 +58,7 @@ class OnlineDistiller:
         for scheme in self.teacher.schemes:
             field = SCHEME_OUTPUTS[scheme]
             targets[f"teacher_{field}"] = getattr(output, field)
-        if output.features:
+        if self.config.feature_loss_weight:
             targets["teacher_features"] = output.features[-1]
         return targets
 

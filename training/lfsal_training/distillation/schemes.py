@@ -33,9 +33,7 @@ def resolve_loss_weights(
     if student.inputs != ("image",):
         raise LfsalError(f"a student must take one RGB image, but its inputs are {student.inputs}")
     if config.requires_online_teacher and teacher.inputs != ("image",):
-        raise LfsalError(
-            "distil.remix, .features and .co_students require a teacher of one RGB image"
-        )
+        raise LfsalError("distil.remix and distil.features require a teacher of one RGB image")
     if config.feature_loss_weight and not (student.feature_channels and teacher.feature_channels):
         raise LfsalError('distil.features cannot read the features of a model of kind "wrapped"')
 

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, override
 
@@ -132,11 +131,7 @@ class MetricsCallback(lightning.Callback):
         self._loss_counts.clear()
         for logger in trainer.loggers:
             logger.log_metrics(row | scores, step)
-        row |= {
-            name: score
-            for name, score in scores.items()
-            if name.rpartition("/")[2] in _PRINTED_SCORES
-        }
+        row |= {name: scores[name] for name in _PRINTED_SCORES if name in scores}
         summary = ", ".join(f"{name} {value:.4g}" for name, value in row.items())
         reference_step, reference_time = self._rate_reference or (step, 0)
         if reference_step < step < trainer.max_steps:
@@ -156,7 +151,7 @@ class CheckpointCallback(Checkpoint):
         run_directory: Where to write.
         logger: The logger to write with each state.
         metrics: The callback that measures the training time.
-        header_fields: The constant fields of the checkpoint header, for each objective.
+        header_fields: The constant fields of the checkpoint header.
         interval_seconds: Time between periodic saves.
     """
 
@@ -165,7 +160,7 @@ class CheckpointCallback(Checkpoint):
         run_directory: RunDirectory,
         logger: JsonLinesLogger,
         metrics: MetricsCallback,
-        header_fields: Sequence[dict[str, Any]],
+        header_fields: dict[str, Any],
         interval_seconds: float,
     ) -> None:
         self._run_directory = run_directory
@@ -193,22 +188,18 @@ class CheckpointCallback(Checkpoint):
     def write_results(self, pl_module: Any, step: int) -> None:
         """Write the checkpoints and the log, which all follow from the training state."""
         rows = self._logger.rows
-        progress = {
+        training = self._header_fields["training"] | {
             "step": step,
             "steps": pl_module.step_count,
             "seconds": round(self._metrics.elapsed_seconds),
             "validation": rows[-1] if rows else None,
         }
-        best_row = find_best_row(rows)
-        # The run's own checkpoint comes last, so that it shows whether all are up to date.
-        pairs = zip(pl_module.objectives, self._header_fields, strict=True)
-        for objective, fields in reversed(list(pairs)):
-            paths = [self._run_directory.get_checkpoint_path(fields["name"])]
-            if objective is pl_module.objectives[0] and best_row and best_row["step"] == step:
-                paths.insert(0, self._run_directory.best_checkpoint_path)
-            fields = fields | {"training": fields["training"] | progress}
-            for path in paths:
-                save_checkpoint(objective.inference_model, path, **fields)
+        paths = [self._run_directory.checkpoint_path]
+        if (best_row := find_best_row(rows)) and best_row["step"] == step:
+            paths.insert(0, self._run_directory.best_checkpoint_path)
+        for path in paths:
+            fields = self._header_fields | {"training": training}
+            save_checkpoint(pl_module.objective.inference_model, path, **fields)
         self._logger.write_rows()
 
     def _save(self, trainer: lightning.Trainer, pl_module: Any) -> None:
@@ -240,5 +231,5 @@ class RunProgressBar(RichProgressBar):
 
 
 def _check_weights(pl_module: Any, step: int) -> None:
-    if names := find_non_finite_tensors(get_stored_tensors(pl_module.objectives)):
+    if names := find_non_finite_tensors(get_stored_tensors(pl_module.objective.model)):
         raise DivergenceError(f"{names[0]} is not finite at step {step}")

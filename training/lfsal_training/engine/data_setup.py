@@ -1,37 +1,28 @@
 """Assembly of a run's datasets, sampler and data loaders."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from lfsal.array_types import UInt8Array
 from lfsal.console import console
-from lfsal.image.decoding import DecodedImage
-from lfsal.image.resize import resize_image
 from lfsal_training.checkpoint import Checkpoint
-from lfsal_training.config.data import AugmentationConfig, DataConfig, RenderConfig
+from lfsal_training.config.data import DataConfig, RenderConfig
 from lfsal_training.config.schema import Recipe, TrainConfig
-from lfsal_training.data.augmentation.batched_views import create_views
 from lfsal_training.data.dataloader import collate_samples, create_dataloader
 from lfsal_training.data.dataset import TrainingDataset
-from lfsal_training.data.device_storage import map_in_workers, select_images, store_images
 from lfsal_training.data.discovery import SamplePaths
-from lfsal_training.data.loading import load_samples, load_validation_samples, read_sample_mask
+from lfsal_training.data.loading import load_samples, load_validation_samples
+from lfsal_training.data.refiner.batches import BatchFunction, generate_device_batches
 from lfsal_training.data.sampler import ResumableBatchSampler
 from lfsal_training.data.splits import compute_sampling_weights, split_train_validation
 from lfsal_training.data.unlabeled import load_unlabeled_samples
 from lfsal_training.distillation.schemes import SCHEME_OUTPUTS
 from lfsal_training.distillation.teacher_cache import TeacherCache, cache_teacher_outputs
 from lfsal_training.engine.device import ProcessLayout
-from lfsal_training.engine.device_batches import BatchFunction, generate_device_batches
 from lfsal_training.evaluation.validation import (
     ValidationDataset,
     ValidationItem,
@@ -201,20 +192,16 @@ def create_training_data(
         temperature = recipe.distillation.pseudo_label_temperature
         teacher_outputs = cache_outputs(splits.training, temperature)
     size = model.config.size
-    source: TrainingDataset | BatchFunction
-    if recipe.data.on_device:
-        source = _load_to_device(splits.training, recipe.augment, size, worker_count, device)
-    else:
-        source = TrainingDataset(
-            splits.training,
-            recipe.augment,
-            recipe.train.seed,
-            model.inputs,
-            model.guide_inputs,
-            render_config,
-            teacher_outputs,
-            {scheme: SCHEME_OUTPUTS[scheme] for scheme in cached_schemes or ()},
-        )
+    source = TrainingDataset(
+        splits.training,
+        recipe.augment,
+        recipe.train.seed,
+        model.inputs,
+        model.guide_inputs,
+        render_config,
+        teacher_outputs,
+        {scheme: SCHEME_OUTPUTS[scheme] for scheme in cached_schemes or ()},
+    )
 
     validation_datasets = {}
     if samples := splits.labeled_validation:
@@ -249,35 +236,6 @@ def create_sampler(
     if config.step_count:
         return replace(sampler, epochs=config.step_count / sampler.steps_per_epoch)
     return sampler
-
-
-def _load_to_device(
-    samples: Sequence[SamplePaths],
-    config: AugmentationConfig,
-    size: int,
-    worker_count: int,
-    device: str,
-) -> BatchFunction:
-    read_pixels = functools.partial(_read_image_and_mask, size=size)
-    arrays = map_in_workers(read_pixels, samples, worker_count, "Loading images")
-    storage = store_images(arrays, (len(samples), size, size, 4), device)
-    has_mask = torch.tensor(["mask" in sample.files for sample in samples], device=device)
-
-    def create_batch(indices: Tensor, view_size: int) -> dict[str, Tensor]:
-        pixels = F.interpolate(
-            select_images(storage, indices), view_size, mode="bilinear", antialias=view_size < size
-        )
-        return create_views(pixels, has_mask[indices, None, None, None], config)
-
-    return create_batch
-
-
-def _read_image_and_mask(sample: SamplePaths, size: int) -> UInt8Array:
-    """Return 1 x `size` x `size` x 4 bytes. The mask of an unlabeled image is 0."""
-    image = DecodedImage(sample.files["image"], size).to_model_input(size)
-    is_labeled = "mask" in sample.files
-    mask = resize_image(read_sample_mask(sample), size) if is_labeled else 0 * image[..., 0]
-    return np.dstack([image, mask])[None]
 
 
 def _compute_mixture_weights(splits: SampleSplits, config: DataConfig) -> list[float]:

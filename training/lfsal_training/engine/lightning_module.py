@@ -1,13 +1,12 @@
 """The Lightning module: one training step, one validation step and the optimizer."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import lightning
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lfsal.errors import LfsalError
@@ -25,32 +24,26 @@ from lfsal_training.evaluation.validation import ValidationResults
 
 
 class TrainingModule(lightning.LightningModule):
-    """Trains one or more models on the same batches.
+    """Trains the model of an objective.
 
     All randomness in a step is seeded by the step's index, so a resumed run repeats exactly.
 
     Args:
-        objectives: The run's model, followed by its co-students, whose losses and scores have the
-            prefix `NAME/`.
+        objective: The model and its losses.
         data: The training and validation data.
         distiller: The teacher, if it runs at every step.
     """
 
     def __init__(
-        self,
-        objectives: Sequence[Objective],
-        data: TrainingData,
-        distiller: OnlineDistiller | None = None,
+        self, objective: Objective, data: TrainingData, distiller: OnlineDistiller | None = None
     ) -> None:
         super().__init__()
-        self.objectives: Any = nn.ModuleList(objectives)
-        self.config = objectives[0].config
+        self.objective = objective
+        self.config = objective.config
         self.data = data
         self.distiller = distiller
         self.step_count = data.sampler.step_count
-        self._objectives_by_prefix = {"": objectives[0]}
-        self._objectives_by_prefix |= {f"{other.name}/": other for other in objectives[1:]}
-        self._validation_results: dict[str, ValidationResults] = defaultdict(ValidationResults)
+        self._validation_results: list[ValidationResults] = []
         self._fitted_values: dict[str, float] = {}
         self._start_step = 0
         self._stored_optimizer_state: dict[str, Any] | None = None
@@ -65,7 +58,7 @@ class TrainingModule(lightning.LightningModule):
         if format_version > RESUME_FORMAT_VERSION:
             raise LfsalError(f"resume.ckpt has format version {format_version}; upgrade lfsal")
         if format_version <= 1:
-            migrate_from_version_1(checkpoint, self.objectives[0], self.config)
+            migrate_from_version_1(checkpoint, self.objective, self.config)
         if format_version <= 2:
             migrate_from_version_2(checkpoint)
         self._start_step = checkpoint["global_step"]
@@ -74,9 +67,8 @@ class TrainingModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         """Create the optimizer and its schedule, positioned at the step to resume from."""
-        optimizer = create_optimizer(
-            self, [(x, x.model.get_encoder_lr_scales(), x.config) for x in self.objectives]
-        )
+        lr_scales = self.objective.model.get_encoder_lr_scales()
+        optimizer = create_optimizer(self.named_parameters(), lr_scales, self.config)
         if self._stored_optimizer_state:
             restore_moments(optimizer, self._stored_optimizer_state)
         scheduler = torch.optim.lr_scheduler.LambdaLR(
@@ -103,10 +95,7 @@ class TrainingModule(lightning.LightningModule):
         torch.manual_seed(hash((self.config.seed, self.global_step, self.global_rank)))
         if self.distiller:
             batch = self.distiller.add_teacher_targets(batch)
-        losses = {}
-        for prefix, objective in self._objectives_by_prefix.items():
-            terms = objective.compute_losses(batch, self.global_step, self.step_count)
-            losses |= {prefix + name: loss for name, loss in terms.items()}
+        losses = self.objective.compute_losses(batch, self.global_step, self.step_count)
         total = torch.stack(list(losses.values())).sum()
         return {"loss": total} | {name: loss.detach() for name, loss in losses.items()}
 
@@ -114,44 +103,38 @@ class TrainingModule(lightning.LightningModule):
         """Update the weights, then their moving average or their int8 rounding."""
         step = self.global_step
         super().optimizer_step(*args, **kwargs)
-        for objective in self.objectives:
-            objective.finish_step(step, self.step_count)
+        self.objective.finish_step(step, self.step_count)
 
     def on_validation_epoch_start(self) -> None:
         """Reset the results. After the last step, calibrate the logits before they are scored."""
-        self._validation_results.clear()
-        for prefix, objective in self._objectives_by_prefix.items():
-            config = objective.config
-            if self.global_step == self.step_count and (
-                config.fit_logit_bias or config.fit_logit_scale
-            ):
-                values = calibrate_logits(
-                    objective.inference_model, self.val_dataloader()[0], config
-                )
-                self._fitted_values |= {prefix + name: value for name, value in values.items()}
+        self._validation_results = [ValidationResults() for _ in self.data.validation_datasets]
+        fits_logits = self.config.fit_logit_bias or self.config.fit_logit_scale
+        if fits_logits and self.global_step == self.step_count:
+            self._fitted_values = calibrate_logits(
+                self.objective.inference_model, self.val_dataloader()[0], self.config
+            )
 
     def validation_step(
         self, batch: dict[str, Any], batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         """Score one batch in fp32."""
-        dataset_prefix = list(self.data.validation_datasets)[dataloader_idx]
         images = batch["inputs"]["image"].movedim(1, -1).cpu().numpy()
         reference_masks = batch["reference_masks"]
         sizes = [mask.shape[::-1] for mask in reference_masks]
-        for prefix, objective in self._objectives_by_prefix.items():
-            with torch.autocast(self.device.type, enabled=False):
-                masks = objective.predict_masks(batch["inputs"], sizes)
-            for sample in zip(images, reference_masks, masks, strict=True):
-                self._validation_results[prefix + dataset_prefix].update(*sample)
+        with torch.autocast(self.device.type, enabled=False):
+            masks = self.objective.predict_masks(batch["inputs"], sizes)
+        for sample in zip(images, reference_masks, masks, strict=True):
+            self._validation_results[dataloader_idx].update(*sample)
 
     def compute_scores(self) -> dict[str, float]:
         """Return the scores of the latest validation run, by their names in the log."""
+        prefixes = self.data.validation_datasets
         return self._fitted_values | {
             prefix + name: score
-            for prefix, results in self._validation_results.items()
+            for prefix, results in zip(prefixes, self._validation_results, strict=True)
             for name, score in results.metrics.compute().items()
         }
 
     def render_examples(self) -> Image.Image:
-        """Return the first model's predictions on some samples of the first validation dataset."""
-        return next(iter(self._validation_results.values())).render_examples()
+        """Return the predictions for some samples of the first validation dataset."""
+        return self._validation_results[0].render_examples()

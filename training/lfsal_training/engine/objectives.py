@@ -38,7 +38,6 @@ class Objective(nn.Module):
 
     def __init__(self, model: SaliencyModel, recipe: Recipe) -> None:
         super().__init__()
-        self.name = recipe.name
         self.config = recipe.train
         self.model = model.train().to(memory_format=torch.channels_last)
         self.averaged_model = None

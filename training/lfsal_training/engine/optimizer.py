@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -17,31 +16,32 @@ _SGD_MOMENTUM = 0.9
 
 
 def create_optimizer(
-    module: nn.Module, models: Sequence[tuple[nn.Module, dict[nn.Parameter, float], TrainConfig]]
+    named_parameters: Iterable[tuple[str, nn.Parameter]],
+    encoder_lr_scales: dict[nn.Parameter, float],
+    config: TrainConfig,
 ) -> torch.optim.Optimizer:
     """Create the optimizer. AdamW applies no weight decay to biases and normalization parameters.
 
     Args:
-        module: The root module, which names the parameters. Frozen ones are left out.
-        models: Each submodule to train, its result of `SaliencyModel.get_encoder_lr_scales`, and
-            its `[train]` table. The first table selects the optimizer.
+        named_parameters: The parameters. Frozen ones are left out.
+        encoder_lr_scales: The result of `SaliencyModel.get_encoder_lr_scales`.
+        config: The `[train]` table.
 
     Returns:
         The optimizer, at its peak learning rates.
     """
-    is_sgd = models[0][2].optimizer == "sgd"
-    names = {parameter: name for name, parameter in module.named_parameters()}
+    is_sgd = config.optimizer == "sgd"
     groups = defaultdict(list)
-    for model, encoder_lr_scales, config in models:
-        for parameter in filter(attrgetter("requires_grad"), model.parameters()):
+    for name, parameter in named_parameters:
+        if parameter.requires_grad:
             is_encoder = parameter in encoder_lr_scales
             lr = config.encoder_lr * encoder_lr_scales[parameter] if is_encoder else config.lr
             weight_decay = config.weight_decay if is_sgd or parameter.ndim > 1 else 0.0
-            # For SGD these factors equal a scaled loss, whose gradients could overflow in fp16.
-            key = (lr * config.loss_scale, weight_decay / config.loss_scale)
-            groups[key].append((names[parameter], parameter))
+            groups[lr, weight_decay].append((name, parameter))
+    # For SGD these factors equal a scaled loss, whose gradients could overflow in fp16.
+    scale = config.loss_scale
     parameter_groups = [
-        {"params": parameters, "lr": lr, "weight_decay": weight_decay}
+        {"params": parameters, "lr": lr * scale, "weight_decay": weight_decay / scale}
         for (lr, weight_decay), parameters in groups.items()
     ]
     if is_sgd:

@@ -73,9 +73,6 @@ def create_training_record(
     for table_name, key in _PATH_KEYS:
         if path := recipe_table[table_name][key]:
             recipe_table[table_name][key] = Path(path).name
-    recipe_table["distil"]["co_students"] = [
-        Path(path).name for path in recipe.distillation.co_students
-    ]
 
     stages = []
     for parent in parents:

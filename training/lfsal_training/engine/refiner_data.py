@@ -10,17 +10,17 @@ from torch.utils.data import Dataset
 
 from lfsal.console import console
 from lfsal_training.config.schema import Recipe
-from lfsal_training.data.augmentation.batched import blur, box_filter
-from lfsal_training.data.device_storage import map_in_workers, store_images
+from lfsal_training.constants import LOGIT_STRIDE
 from lfsal_training.data.discovery import SamplePaths
 from lfsal_training.data.errors import DatasetError
+from lfsal_training.data.refiner.batch_operations import blur, box_filter
 from lfsal_training.data.refiner.crops import CROP_SHAPE, CropCache, decode_logits
+from lfsal_training.data.refiner.storage import map_in_workers, store_images
 from lfsal_training.data.refiner.strands import draw_strands
 from lfsal_training.data.refiner.synthesis import BatchSynthesizer
 from lfsal_training.engine.data_setup import SampleSplits, TrainingData, create_sampler
 from lfsal_training.engine.device import ProcessLayout
 from lfsal_training.evaluation.validation import ValidationItem
-from lfsal_training.models.refiner import LOGIT_STRIDE
 
 _MAX_HAIR_STYLE_COUNT = 800
 _MAX_STUDENT_ERROR = 0.08

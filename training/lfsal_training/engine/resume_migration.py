@@ -38,8 +38,8 @@ def migrate_from_version_1(state: dict[str, Any], module: nn.Module, config: Tra
 
 
 def migrate_from_version_2(state: dict[str, Any]) -> None:
-    """Convert a version 2 training state, which has one model and no `objectives`, in place."""
-    prefix = "objectives.0."
+    """Convert a version 2 training state, whose names lack the prefix `objective.`, in place."""
+    prefix = "objective."
     state["state_dict"] = {prefix + name: tensor for name, tensor in state["state_dict"].items()}
     for group in state["optimizer_states"][0]["param_groups"]:
         group["param_names"] = [prefix + name for name in group["param_names"]]

@@ -37,7 +37,7 @@ class RunDirectory:
 
     def __init__(self, path: Path, model_name: str) -> None:
         self.path = path
-        self.checkpoint_path = self.get_checkpoint_path(model_name)
+        self.checkpoint_path = path / f"{model_name}.safetensors"
         self.best_checkpoint_path = path / "best" / self.checkpoint_path.name
         self.resume_path = path / "resume.ckpt"
         self.config_path = path / "run.json"
@@ -46,10 +46,6 @@ class RunDirectory:
         self.curves_path = path / "curves.png"
         self.tensorboard_directory = path / "tensorboard"
         self.validation_list_path = path / "validation.txt"
-
-    def get_checkpoint_path(self, model_name: str) -> Path:
-        """Return the path of the latest weights of the run's model, or of a co-student."""
-        return self.path / f"{model_name}.safetensors"
 
     def initialize_or_verify(self, config: dict[str, Any]) -> None:
         """Record the configuration of a new run, or check it against that of the stored run.
@@ -64,8 +60,7 @@ class RunDirectory:
             LfsalError: If the directory holds another run or model, or its files are corrupt.
         """
         if not (self.resume_path.exists() and self.config_path.exists()):
-            co_student_paths = map(self.get_checkpoint_path, config.get("co-students", ()))
-            if any(map(Path.exists, [self.checkpoint_path, self.resume_path, *co_student_paths])):
+            if self.checkpoint_path.exists() or self.resume_path.exists():
                 raise LfsalError(
                     f"{self.path} contains a model that this run would replace; "
                     "choose another output directory"

@@ -9,13 +9,9 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from lfsal_training.config.base import InputSize, PositiveFloat, PositiveInt
+from lfsal_training.constants import LOGIT_STRIDE, MAX_LOGIT
 from lfsal_training.models.base import ModelConfig, SaliencyModel
 from lfsal_training.models.layers import PIXEL_STD, global_pool, normalize_pixels
-
-LOGIT_STRIDE = 4
-"""The ratio of the image's size to that of the coarse logits and of the foreground color."""
-MAX_LOGIT = 8
-"""The coarse logits are clamped to this magnitude."""
 
 _ALPHA_OVERSHOOT = 0.03
 """The sigmoid's range is extended by this at each end and clamped, so alpha reaches 0 and 1."""
@@ -29,14 +25,14 @@ class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
     """Config of `Refiner`.
 
     Attributes:
-        size: The default input size of exported files. Training uses crops of at most 256.
+        size: The default input size of exported files. Training uses smaller crops.
         widths: Channel counts at strides 4, 8, 16 and 32.
         depths: Block counts at those strides, in the encoder and again in the decoder.
         logit_gain: Multiplies alpha's logits outside training. Larger values give harder edges.
         coarse_gain: Multiplies the coarse logits outside training. Larger values trust the student
             more, which suits cluttered scenes, and recover fewer strands.
-        coarse_bias: Added to the scaled coarse logits outside training. Negative values drop more of the
-            regions in which the student is undecided.
+        coarse_bias: Added to the scaled coarse logits outside training. Negative values drop more
+            of the regions in which the student is undecided.
     """
 
     size: InputSize = 768

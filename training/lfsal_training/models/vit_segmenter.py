@@ -9,7 +9,7 @@ from msgspec import Meta
 from timm.layers import Format
 from torch import Tensor, nn
 
-from lfsal_training.config.base import Fraction, NonNegativeInt
+from lfsal_training.config.base import Fraction
 from lfsal_training.models.base import ModelConfig, ModelOutput, SaliencyModel
 from lfsal_training.models.encoders import create_timm_model
 from lfsal_training.models.layers import conv, conv_bn_relu, normalize_pixels
@@ -31,7 +31,6 @@ class VitSegmenterConfig(ModelConfig, tag="vit", frozen=True):
         blocks: The blocks whose tokens the decoder reads, counted from 1.
         drop_path: Stochastic depth rate of the last block.
         layer_lr_decay: Ratio of each block's learning rate to that of the next block.
-        frozen_block_count: Number of leading blocks that are not trained, with the embeddings.
     """
 
     encoder: str
@@ -39,7 +38,6 @@ class VitSegmenterConfig(ModelConfig, tag="vit", frozen=True):
     blocks: Annotated[tuple[int, ...], Meta(min_length=1)] = (3, 6, 9, 12)
     drop_path: Fraction = 0.1
     layer_lr_decay: Fraction = 0.85
-    frozen_block_count: NonNegativeInt = 0
 
     @override
     def build(self, pretrained: bool = False) -> VitSegmenter:
@@ -69,10 +67,6 @@ class VitSegmenter(SaliencyModel):
             drop_path_rate=config.drop_path,
         )
         self.encoder.blocks = self.encoder.blocks[: max(config.blocks)]
-        if config.frozen_block_count:
-            self.encoder.requires_grad_(False)
-            self.encoder.blocks[config.frozen_block_count :].requires_grad_(True)
-            self.encoder.norm.requires_grad_(True)
         self.feature_channels = (self.encoder.embed_dim,)
         token_width = len(config.blocks) * self.encoder.embed_dim
         self.project = conv_bn_relu(token_width, _PROJECTION_WIDTH, 1)

@@ -18,10 +18,10 @@ from lfsal.array_types import FloatArray, UInt8Array
 from lfsal.filesystem import write_atomically
 from lfsal.image.decoding import DecodedImage
 from lfsal_training.cache import compute_digest, get_cache_directory
+from lfsal_training.constants import MAX_LOGIT
 from lfsal_training.data.discovery import SamplePaths
 from lfsal_training.data.loading import read_sample_mask
 from lfsal_training.data.refiner.alpha_estimation import blur_array, estimate_alpha
-from lfsal_training.models.refiner import MAX_LOGIT
 
 CROP_SIZE = 256
 CROP_SHAPE = (CROP_SIZE, CROP_SIZE, 6)

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lfsal_training.data.augmentation.batched import (
+from lfsal_training.constants import LOGIT_STRIDE
+from lfsal_training.data.refiner.batch_operations import (
     apply_motion_blur,
     blur,
     box_filter,
@@ -23,10 +24,9 @@ from lfsal_training.data.augmentation.batched import (
     sample_smooth_noise,
     sample_uniform,
 )
-from lfsal_training.data.device_storage import select_images
 from lfsal_training.data.refiner.crops import decode_logits
+from lfsal_training.data.refiner.storage import select_images
 from lfsal_training.data.refiner.strands import add_hair
-from lfsal_training.models.refiner import LOGIT_STRIDE
 
 _PART_FRACTIONS = (0.4, 0.52, 0.9)
 """Where the real crops, the plain composites and those with hair end. The rest are solid shapes."""
