@@ -23,7 +23,7 @@ smaller_models=(build/sizes/{160,192}/mobile-fp16.tflite)
 int8_model=weights/mobile-int8.tflite
 default_benchmarks=(
     speed threads sizes sizes-DUTS-TE ECSSD DUTS-TE claims runtime edges selection video flicker
-    training frame web LFSD LFSD-teachers mobile-formats
+    frame web LFSD LFSD-teachers mobile-formats
     {resnet18,vgg16,shufflenet}-{ECSSD,formats}
     {resnet18,shufflenet}-DUTS-TE large-{ECSSD,DUTS-TE}
     {focal,gfrnet}-light-focus
@@ -82,7 +82,6 @@ run_benchmark() {
     selection) run_script evaluate_selection "$data_directory"/{DUTS-TR,DAVIS} --json ;;
     video) run_script benchmark_video "$data_directory/DAVIS/JPEGImages/1080p/hike" --json ;;
     flicker) run_script evaluate_flicker "$data_directory/DAVIS" --json ;;
-    training) OMP_NUM_THREADS=1 run_script benchmark_training "$data_directory/DUTS-TR" --json ;;
     *-focus)
         run_script ablate_focal_stack "${benchmark%-focus}" \
             --validation "$data_directory/DUTS-TR" --data "$data_directory/rgbd-20" --json

@@ -5,8 +5,7 @@ Usage: python benchmarks/scripts/update_doc_tables.py
 A marker line `<!-- FILE.json ...: COLUMN ... -->` precedes each table, which extends to the next
 blank line. A column is `KEY`, or `KEY=VALUE,VALUE` to keep only the rows with one of those values.
 Without columns, all are shown. In place of the columns, `machine` selects the system information,
-`export-loss` summarizes each file as the S-measure that a checkpoint's exports lose, and
-`comparison` puts the rows of `lfsal evaluate` beside the published rows for the same test set.
+and `export-loss` summarizes each file as the S-measure that a checkpoint's exports lose.
 """
 
 import json
@@ -16,9 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from lfsal.arguments import command
-from lfsal_benchmarks.comparison.results_table import build_comparison_table
-from lfsal_benchmarks.comparison.table import ComparisonTable
-from lfsal_benchmarks.comparison.table_formats import render_markdown
 from lfsal_benchmarks.reporting.tables import format_system_info, format_table
 from lfsal_benchmarks.result_types import ResultRow
 from lfsal_export.formats import PRECISIONS
@@ -70,9 +66,6 @@ def _render_table(match: re.Match[str]) -> str:
     columns = match["columns"].split()
     if columns == ["machine"]:
         return f"{format_system_info(results[0]['machine'])}.\n"
-    if columns == ["comparison"]:
-        table = build_comparison_table([row for result in results for row in result])
-        return render_markdown(ComparisonTable(table.rows))  # The page has its own notes.
 
     if columns == ["export-loss"]:
         rows = [summarize_export_loss(_get_rows(result)) for result in results]

@@ -47,9 +47,3 @@ def test_summarize_export_loss_reports_largest_decrease_per_precision():
         "fp16_loss": "0.0000",
         "int8_loss": "0.0050",
     }
-
-
-def test_update_tables_puts_published_rows_after_measured_rows():
-    lines = update_tables("<!-- LFSD.json: comparison -->\n").splitlines()
-    assert lines[3].startswith("| mobile | measured |")
-    assert lines[-1].startswith("| GFRNet | quoted: GFRNet, Table I |")
