@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader
 
+from lfsal.array_types import UInt8Array
 from lfsal_training.config.schema import TrainConfig
 from lfsal_training.evaluation.metrics import SaliencyMetrics
 from lfsal_training.inference.forward import logits_to_mask
@@ -40,7 +42,7 @@ def calibrate_logits(
     """
     layer = model.get_logit_layer()
     assert layer is not None and layer.bias is not None
-    samples = []
+    samples: list[tuple[Tensor, UInt8Array]] = []
     for batch in dataloader:
         inputs = {name: x.to(layer.bias.device) for name, x in batch["inputs"].items()}
         masks = batch["inputs"]["mask"][:, 0].numpy()

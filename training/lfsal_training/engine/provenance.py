@@ -110,8 +110,8 @@ def resolve_licence(
     is_duts = any("DUTS-T" in sample.files["image"].parent.name for sample in splits.labeled)
     if is_duts and not any("DUTS" in term for term in terms):
         terms.append("Research use only: trained on DUTS")
-    has_published_encoder = not isinstance(recipe.model, CustomModelConfig | RefinerConfig)
-    if recipe.train.pretrained and not parents and recipe.model and has_published_encoder:
-        terms.append(f"The terms of the pretrained {recipe.model.encoder} weights apply")
+    config = recipe.model if recipe.train.pretrained and not parents else None
+    if config and not isinstance(config, CustomModelConfig | RefinerConfig):
+        terms.append(f"The terms of the pretrained {config.encoder} weights apply")
     known_terms = dict.fromkeys(term for term in terms if term != UNSPECIFIED_LICENCE)
     return "; ".join(known_terms) or UNSPECIFIED_LICENCE
