@@ -136,7 +136,7 @@ def test_foreground_color_reduces_fringe_of_old_background(predictor):
     image = Image.composite(red, green, shape)
     result = create_model_predictor(predictor, FakeModel()).predict(image)
     naive = Image.composite(image, Image.new("RGB", shape.size), result.matte())
-    assert np.sum(result.cutout("black").getchannel("G")) < 0.75 * np.sum(naive.getchannel("G"))
+    assert np.sum(result.cutout("black").getchannel("G")) < 0.5 * np.sum(naive.getchannel("G"))
 
 
 def test_blur_has_no_halo_and_keeps_subject():

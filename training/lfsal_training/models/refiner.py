@@ -33,6 +33,8 @@ class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
             more, which suits cluttered scenes, and recover fewer strands.
         coarse_bias: Added to the scaled coarse logits outside training. Negative values drop more
             of the regions in which the student is undecided.
+        foreground_gain: Multiplies `Matte.foreground_weight` outside training. Larger values
+            remove more of the old background's color from nearly opaque pixels, and some texture.
     """
 
     size: InputSize = 768
@@ -41,6 +43,7 @@ class RefinerConfig(ModelConfig, tag="refiner", frozen=True):
     logit_gain: PositiveFloat = 1
     coarse_gain: PositiveFloat = 1
     coarse_bias: float = 0
+    foreground_gain: PositiveFloat = 1
 
     @override
     def build(self, pretrained: bool = False) -> Refiner:
@@ -128,7 +131,8 @@ class Refiner(SaliencyModel):
         )
         alpha = alpha_logits.sigmoid() * (1 + 2 * _ALPHA_OVERSHOOT) - _ALPHA_OVERSHOOT
         alpha = alpha.clamp(0, 1)
-        weight = (_FOREGROUND_WEIGHT_SLOPE - _FOREGROUND_WEIGHT_SLOPE * alpha).clamp(0, 1)
+        slope = _FOREGROUND_WEIGHT_SLOPE * (1 if self.training else self.config.foreground_gain)
+        weight = (slope - slope * alpha).clamp(0, 1)
         return Matte(
             alpha, self._predict_foreground(features, block_means, colors), weight, alpha_logits
         )

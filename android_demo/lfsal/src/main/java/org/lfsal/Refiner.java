@@ -87,7 +87,7 @@ final class Refiner implements AutoCloseable {
 
     private static TensorBuffer findTensor(TensorBuffer[] tensors, String name) {
         return Arrays.stream(tensors)
-                .filter(tensor -> tensor.name.matches("(serving_default_)?" + name + "(_output)?"))
+                .filter(tensor -> tensor.name.equals(name))
                 .findFirst()
                 .get();
     }
