@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 from record_matte_vectors import (
     REPOSITORY_ROOT,
     VECTORS_PATH,
@@ -130,13 +130,14 @@ def test_speck_does_not_move_frame_of_cutout(refine):
     assert actual.getbbox() == expected.getbbox()
 
 
-def test_foreground_color_reduces_fringe_of_old_background(predictor):
+def test_cutout_has_no_fringe_of_old_background(predictor):
     shape = make_ellipse_sample(3, (900, 700))[1].filter(ImageFilter.GaussianBlur(3))
-    red, green = (Image.new("RGB", shape.size, color) for color in ("red", "lime"))
-    image = Image.composite(red, green, shape)
-    result = create_model_predictor(predictor, FakeModel()).predict(image)
+    image = ImageOps.invert(shape).convert("RGB")
+    model = FakeModel()
+    model.run = lambda pixels: 1 - pixels[..., 0] / np.float32(255)
+    result = create_model_predictor(predictor, model).predict(image)
     naive = Image.composite(image, Image.new("RGB", shape.size), result.matte())
-    assert np.sum(result.cutout("black").getchannel("G")) < 0.5 * np.sum(naive.getchannel("G"))
+    assert np.sum(result.cutout("black")) < 0.5 * np.sum(naive)
 
 
 def test_blur_has_no_halo_and_keeps_subject():
