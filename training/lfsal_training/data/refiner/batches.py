@@ -1,6 +1,7 @@
 """Batches that are created on the training device, from images that are stored there."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,9 @@ from lfsal_training.data.sampler import ResumableBatchSampler, SampleKey
 
 type BatchFunction = Callable[[Tensor, int], dict[str, Tensor]]
 """Creates a random batch from sample indices and a view size, on the device of the indices."""
+
+_ECHO_LAG = 8
+"""The number of batches that are created between two uses of one batch."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,13 @@ def generate_device_batches(
         rank: Index of the process.
         device: The device type of the run.
         worker_count: Number of processes that create batches, if `device` is the CPU.
-        echo_count: Number of consecutive steps that use one batch, rotated by 90 degrees each time.
+        echo_count: Number of steps that use one batch, rotated by 90 degrees each time.
 
     Yields:
         The batch of each step, up to the end of the run.
     """
-    first_step = start_step - start_step % echo_count
+    history_length = 1 + (echo_count - 1) * _ECHO_LAG
+    first_step = echo_count * max(0, start_step // echo_count - history_length + 1)
     steps = range(first_step, sampler.step_count, echo_count)
     seeds = (hash((sampler.seed, step, rank, 1)) for step in steps)
     key_batches = itertools.islice(sampler.iterate_batches(first_step, rank), 0, None, echo_count)
@@ -60,9 +65,12 @@ def generate_device_batches(
         batch_size=None,
         sampler=zip(seeds, key_batches, strict=True),
     )
+    history: deque[dict[str, Tensor]] = deque(maxlen=history_length)
     for step, batch in zip(steps, dataloader, strict=True):
+        history.appendleft(batch)
         for echo_step in range(max(step, start_step), min(step + echo_count, sampler.step_count)):
-            yield _rotate_batch(batch, echo_step - step) if echo_step > step else batch
+            turn_count = echo_step - step
+            yield _rotate_batch(history[turn_count * _ECHO_LAG % len(history)], turn_count)
 
 
 def _rotate_batch(batch: dict[str, Tensor], turn_count: int) -> dict[str, Tensor]:

@@ -67,7 +67,7 @@ class BatchSynthesizer:
             loss `weights`.
         """
         crops = select_images(self.crops, indices)
-        views = _sample_views(crops, size, -0.45, 0.2, _sample_edge_points(crops[:, 3:4]))
+        views = _sample_views(crops, size, -0.35, 0.3, _sample_edge_points(crops[:, 3:4]))
         image, alpha, weights, logits = views.split([3, 1, 1, 1], 1)
         alpha = alpha / 255
         # The compositing equation, solved for the foreground with local mean colors.
@@ -95,7 +95,9 @@ class BatchSynthesizer:
     def _add_hair(self, layers: _Layers, mean_color: Tensor) -> _Layers:
         choices = torch.randint(len(self.strands), (len(mean_color),), device=mean_color.device)
         size = mean_color.shape[-1]
-        strands = _sample_views(select_images(self.strands, choices), size, -0.45, 0.25) / 255
+        strands = _sample_views(select_images(self.strands, choices), size, -0.45, 0.35) / 255
+        # Strands that are out of focus, or far thinner than a pixel, merge into a soft edge.
+        strands = strands.lerp(blur(strands, 2), sample_uniform(strands, -2, 1).clamp_min(0))
         foreground, alpha = add_hair(layers.foreground, layers.alpha, mean_color, strands)
         logits = _cover_gaps(layers.logits, alpha, 0.6)
         return layers._replace(foreground=foreground, alpha=alpha, logits=logits)
@@ -197,11 +199,13 @@ def _degrade(layers: _Layers) -> _Layers:
     """Apply a camera's faults, and a video's to every `_FRAME_INTERVAL`-th sample."""
     colors = jitter_colors(torch.cat([layers.image, layers.foreground], 1), 0.8)
     image, foreground = colors.chunk(2, 1)
-    image = image.lerp(box_filter(image), sample_uniform(image, -0.8, 0.8))
-    image += sample_uniform(image, -4, 4).clamp_min(0.4) * torch.randn_like(layers.alpha)
+    softness = sample_uniform(image, -0.8, 0.8)
+    image = image.lerp(box_filter(image), softness)
+    alpha = layers.alpha.lerp(box_filter(layers.alpha), softness.clamp_min(0))
+    image += sample_uniform(image, -4, 4).clamp_min(0.4) * torch.randn_like(alpha)
     image[1::2] = compress_blocks(image[1::2], sample_uniform(image[1::2], 1, 6))
 
-    frames, alpha = image[::_FRAME_INTERVAL], layers.alpha.clone()
+    frames = image[::_FRAME_INTERVAL]
     frames = apply_motion_blur(frames, 7).lerp(blur(frames, 2), sample_uniform(frames, 0, 0.7))
     image[::_FRAME_INTERVAL] = compress_blocks(frames, sample_uniform(frames, 3, 18))
     # The blur erases strands, but a solid edge must still come out crisp.
