@@ -34,7 +34,7 @@ class TrainConfig(BaseConfig, frozen=True):
         epochs: Number of passes over the training samples.
         step_count: Number of optimizer steps. If set, it replaces `epochs`.
         batch_size: Samples per step and process.
-        optimizer: "adamw", which is Adam if `weight_decay` is 0, or "sgd" with momentum 0.9.
+        optimizer: "adamw", which is Adam if `weight_decay` is 0, "muon", or "sgd" with momentum 0.9.
         schedule: "cosine" for warm-up and cosine decay, "constant", or "step".
         lr_step_start: For the "step" schedule, the fraction of the run after which the learning
             rates are multiplied by `lr_step_factor`.
@@ -43,7 +43,7 @@ class TrainConfig(BaseConfig, frozen=True):
             that is summed over pixels instead of averaged. Logged losses are not scaled.
         lr: Peak learning rate outside the encoder.
         encoder_lr: Peak learning rate of the encoder.
-        weight_decay: Weight decay. "adamw" applies it only to tensors with more than one dimension.
+        weight_decay: Weight decay. Only "sgd" applies it to tensors with one dimension.
         plain_loss: Whether the supervised loss is only the cross-entropy of the final map, instead
             of the model's own losses.
         edge_weight: Additional loss weight of boundary pixels.
@@ -65,7 +65,7 @@ class TrainConfig(BaseConfig, frozen=True):
     epochs: PositiveFloat = 20
     step_count: PositiveInt | None = field(default=None, name="steps")
     batch_size: PositiveInt = field(default=16, name="batch")
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     schedule: Literal["cosine", "constant", "step"] = "cosine"
     lr_step_start: Fraction = field(default=0.8, name="lr_step_from")
     lr_step_factor: Fraction = 0.1

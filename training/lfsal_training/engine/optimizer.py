@@ -10,6 +10,7 @@ from torch import nn
 
 from lfsal.errors import LfsalError
 from lfsal_training.config.schema import TrainConfig
+from lfsal_training.engine.muon import Muon
 
 _MAX_WARMUP_STEPS = 300
 _SGD_MOMENTUM = 0.9
@@ -20,7 +21,7 @@ def create_optimizer(
     encoder_lr_scales: dict[nn.Parameter, float],
     config: TrainConfig,
 ) -> torch.optim.Optimizer:
-    """Create the optimizer. AdamW applies no weight decay to biases and normalization parameters.
+    """Create the optimizer. Only SGD applies weight decay to biases and normalization parameters.
 
     Args:
         named_parameters: The parameters. Frozen ones are left out.
@@ -46,6 +47,8 @@ def create_optimizer(
     ]
     if is_sgd:
         return torch.optim.SGD(parameter_groups, momentum=_SGD_MOMENTUM)
+    if config.optimizer == "muon":
+        return Muon(parameter_groups)
     return torch.optim.AdamW(parameter_groups, fused=True)
 
 

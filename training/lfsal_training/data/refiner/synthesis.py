@@ -222,4 +222,4 @@ def _add_student_errors(layers: _Layers) -> _Layers:
     error = sample_smooth_noise(alpha, 5) * ramp(coverage * (1 - coverage), 0, 0.12)
     logits = logits + error * sample_uniform(alpha, -3, 2.5).clamp_min(0)
     logits = logits + sample_uniform(alpha, -0.5, 0.9)
-    return layers._replace(logits=logits * sample_uniform(alpha, -0.3, 0.4).exp())
+    return layers._replace(logits=logits * sample_uniform(alpha, -0.3, 0.6).exp())
