@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import islice
 
 
@@ -15,24 +14,17 @@ def get_cpu_count() -> int:
     return os.process_cpu_count() or 1
 
 
-@contextmanager
-def run_concurrently(function: Callable[[], object], use_thread: bool) -> Iterator[None]:
-    """Call a function during the block. It has returned when the block exits.
-
-    Args:
-        function: The function. Its exceptions propagate to the caller.
-        use_thread: Whether to call it in a new thread, instead of after the block.
-    """
+def run_concurrently[First, Second](
+    first: Callable[[], First], second: Callable[[], Second], use_thread: bool
+) -> tuple[First, Second]:
+    """Return the results of two functions. `second` runs in a new thread, or else after `first`."""
     if not use_thread:
-        yield
-        function()
-        return
+        return first(), second()
     from concurrent.futures import ThreadPoolExecutor  # Deferred to reduce start-up time.
 
     with ThreadPoolExecutor(1) as executor:
-        future = executor.submit(function)
-        yield
-    future.result()
+        future = executor.submit(second)
+        return first(), future.result()
 
 
 def map_unordered[Input, Output](

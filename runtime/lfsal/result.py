@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from PIL import Image
 
@@ -22,10 +22,11 @@ from lfsal.postprocessing.components import Component
 from lfsal.postprocessing.cropping import select_crop, trim_cutout, validate_framing
 from lfsal.postprocessing.mask_upsampling import find_mask_box, has_foreground, upsample_mask
 from lfsal.postprocessing.matte import (
+    BackgroundFunction,
     Layer,
     find_subject_box,
-    paste_foreground,
     render_matte,
+    replace_background,
 )
 from lfsal.postprocessing.regions import Region, encode_probabilities
 from lfsal.postprocessing.second_pass import RegionPredictor, run_second_pass
@@ -207,14 +208,11 @@ class Result:
         icc_profile = self._image.icc_profile
         is_trimmed = aspect is not None or margin is not None
         if background is not None and refine and not is_trimmed:
-            # Compositing directly avoids a full-size RGBA image.
-            output = render_background(load_background(background), self.size, icc_profile)
-            paste_foreground(output, self._image, self._layers, self._use_thread)
-            return self._reset_metadata(output)
+            return self._reset_metadata(self._composite(load_background(background)))
 
         if refine:
-            output = Image.new("RGBA", self.size, None)
-            paste_foreground(output, self._image, self._layers, self._use_thread)
+            output = self._copy_input("RGBA")
+            self._replace_background(output, lambda _: 0)
         else:
             output = attach_alpha(self._image.rgb, Image.fromarray(self._cached_mask))
         if is_trimmed:
@@ -242,9 +240,9 @@ class Result:
             PhotoError: The input is HDR.
         """
         validate_blur_radius(radius)
+        output = self._copy_input("RGB")
         background = blur_background(self._image, self._predictor.model_input, self._layers, radius)
-        output = self._image.stretch_image(background)
-        paste_foreground(output, self._image, self._layers, self._use_thread)
+        self._replace_background(output, self._image.stretch_image(background))
         return self._reset_metadata(self._attach_input_alpha(output))
 
     def overlay(self, colour: Color = (255, 40, 90)) -> Image.Image:
@@ -259,7 +257,7 @@ class Result:
         Raises:
             PhotoError: The input is HDR.
         """
-        output = self._image.rgb.copy()
+        output = self._image.copy_rgb()
         output.paste(colour, mask=Image.fromarray(self._cached_mask // 2))
         return self._reset_metadata(self._attach_input_alpha(output))
 
@@ -292,15 +290,41 @@ class Result:
     def _layers(self) -> list[Layer]:
         if not has_foreground(self._probabilities):
             return []
-        with run_concurrently(self._image.decode_full_resolution, self._use_thread):
-            regions = [self._region]
-            if not self._is_final:
-                regions = run_second_pass(self._predictor, self._region)
-            return [
-                self._pipeline.refiner.refine_region(self._image, region, self._is_frame)
-                for region in regions
-                if region.components
-            ]
+        regions = [self._region]
+        if not self._is_final:
+            regions = run_second_pass(self._predictor, self._region)
+        return [
+            self._pipeline.refiner.refine_region(self._image, region, self._is_frame)
+            for region in regions
+            if region.components
+        ]
+
+    def _copy_input(self, mode: str) -> Image.Image:
+        """Return the image whose background is to be replaced. The models run in the meantime."""
+        if not has_foreground(self._probabilities):
+            return Image.new(mode, self.size, None)
+
+        def copy_pixels() -> Image.Image:
+            pixels = self._image.copy_rgb()
+            if mode == "RGBA":
+                pixels.putalpha(255)
+            return pixels
+
+        return run_concurrently(lambda: self._layers, copy_pixels, self._use_thread)[1]
+
+    def _replace_background(self, output: Image.Image, get_background: BackgroundFunction) -> None:
+        replace_background(
+            output, self._image.alpha, self._layers, get_background, self._use_thread
+        )
+
+    def _composite(self, background: Color | DecodedImage) -> Image.Image:
+        output = self._copy_input("RGB")
+        if isinstance(background, DecodedImage):
+            canvas = render_background(background, self.size, self._image.icc_profile)
+            self._replace_background(output, partial(crop_image, canvas))
+        else:
+            self._replace_background(output, lambda _: background)
+        return output
 
     @cached_property
     def _components_by_subject(self) -> dict[Subject, Component]:

@@ -21,7 +21,8 @@ from helpers import make_ellipse_sample
 from lfsal.image.decoding import DecodedImage
 from lfsal.postprocessing.components import MIN_RELATIVE_AREA, find_components
 from lfsal.postprocessing.mask_upsampling import resize_probabilities, upsample_mask
-from lfsal.postprocessing.matte import Layer, paste_foreground, render_matte
+from lfsal.postprocessing.matte import Layer, render_matte, replace_background
+from lfsal.postprocessing.spans import find_uncovered_boxes
 
 VECTORS = json.loads(VECTORS_PATH.read_text())
 SEPARATE_BOXES = [(60, 90, 190, 330), (480, 0, 580, 70), (200, 110, 240, 160)]
@@ -61,14 +62,22 @@ def test_rendering_by_spans_equals_resizing_whole_layer(box):
     size = (box[2] - box[0], box[3] - box[1])
     opacity, color, weight = (part.resize(size, Image.Resampling.BILINEAR) for part in layer[1:])
     expected_matte, expected = Image.new("L", image.size), Image.new("RGB", image.size, "green")
-    actual = expected.copy()
+    actual = image.copy_rgb()
     expected_matte.paste(opacity, box)
     expected.paste(Image.composite(color, image.crop(box), weight), box, opacity)
 
-    paste_foreground(actual, image, [layer], use_thread=True)
+    replace_background(actual, None, [layer], lambda _: "green", use_thread=True)
 
     assert np.abs(np.asarray(render_matte(image, [layer]), int) - expected_matte).max() <= 1
     assert np.abs(np.asarray(actual, int) - expected).max() <= 2
+
+
+def test_uncovered_boxes_complete_a_partition_of_the_image():
+    boxes = [(0, 0, 30, 70), (30, 10, 45, 200), (60, 65, 100, 66)]
+    counts = np.zeros((200, 100), int)
+    for left, top, right, bottom in [*boxes, *find_uncovered_boxes(boxes, (100, 200))]:
+        counts[top:bottom, left:right] += 1
+    assert (counts == 1).all()
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -259,6 +259,18 @@ def test_second_thread_does_not_change_outputs_of_large_jpeg(predictor):
         assert render(threaded_predictor.predict(buffer.getvalue())) == expected
 
 
+def test_outputs_of_large_jpeg_are_independent_and_have_no_exif_data(predictor):
+    buffer, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Artist] = "private"
+    Image.open(ASTRONAUT).resize((1400, 1400)).save(buffer, "JPEG", exif=exif)
+    result = predictor.predict(buffer.getvalue())
+    original_crop, cutout = result.crop(), result.cutout()
+    fresh_cutout = predictor.predict(buffer.getvalue()).cutout()
+
+    assert cutout == fresh_cutout and result.crop() == original_crop
+    assert not fresh_cutout.getexif() and fresh_cutout.format is None
+
+
 @pytest.mark.parametrize("output_name", ["matte", "cutout", "blur"])
 def test_large_jpeg_without_subject_is_not_decoded_again(predictor, monkeypatch, output_name):
     buffer = io.BytesIO()

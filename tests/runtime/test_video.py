@@ -592,7 +592,8 @@ def test_frame_is_scaled_like_a_photo():
     for box in (None, (101, 33, 400, 200)):
         difference = frame.to_model_input(256, box) - photo.to_model_input(256, box).astype(int)
         assert np.abs(difference).mean() < 1
-    stretched = [np.int16(image.stretch_image(create_image())) for image in (frame, photo)]
+    box = (101, 33, 640, 200)
+    stretched = [np.int16(image.stretch_image(create_image())(box)) for image in (frame, photo)]
     assert np.abs(stretched[0] - stretched[1]).mean() < 1
 
 

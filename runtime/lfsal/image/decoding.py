@@ -5,7 +5,7 @@ import os
 import stat
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -89,7 +89,7 @@ class DecodedImage:
     @cached_property
     def rgb(self) -> Image.Image:
         """The color channels, in mode `RGB`."""
-        return self._apply_orientation(self.decode_full_resolution())
+        return self._apply_orientation(self._decode_full_resolution())
 
     @cached_property
     def alpha(self) -> Image.Image | None:
@@ -133,7 +133,14 @@ class DecodedImage:
             A new image in mode `RGB`.
         """
         stored_box = map_box_to_stored(box, self.size, self._orientation)
-        return self._apply_orientation(crop_image(self.decode_full_resolution(), stored_box))
+        return self._apply_orientation(crop_image(self._decode_full_resolution(), stored_box))
+
+    def copy_rgb(self) -> Image.Image:
+        """Return `rgb` as a new image. A JPEG is decoded into it, so that no second copy exists."""
+        if self._jpeg_bytes is None or self._full_stored_rgb:
+            return self.crop((0, 0, *self.size))
+        image = DecodedImage(self._jpeg_bytes).rgb
+        return image._new(image.im)  # The same pixels, without the file object and its EXIF data.
 
     def to_model_input(self, size: int, box: Box | None = None) -> UInt8Array:
         """Composite the image on white and resize it to a square, with antialiasing.
@@ -154,22 +161,23 @@ class DecodedImage:
                 if min(right - left, bottom - top) >= size:
                     source_box = (left, top, right, bottom)
                 else:
-                    rgb = self.decode_full_resolution()  # A JPEG is opaque.
+                    rgb = self._decode_full_resolution()  # A JPEG is opaque.
         # A smaller gap is faster. The whole image keeps the one that is close to training's resize.
         reducing_gap = 3 if box is None else 1.5
         resized = rgb.resize((size, size), Image.Resampling.BILINEAR, source_box, reducing_gap)
         return np.asarray(self._apply_orientation(resized))
 
-    def stretch_image(self, image: Image.Image) -> Image.Image:
-        """Return `image` resized bilinearly to `size`."""
-        return image.resize(self.size, Image.Resampling.BILINEAR)
+    def stretch_image(self, image: Image.Image) -> Callable[[Box], Image.Image]:
+        """Return a function from a box to its pixels in `image`, resized bilinearly to `size`."""
+        scales = np.tile(np.divide(image.size, self.size), 2)
+        return lambda box: image.resize(
+            (box[2] - box[0], box[3] - box[1]),
+            Image.Resampling.BILINEAR,
+            tuple(np.minimum(scales * box, image.size * 2)),
+        )
 
-    def decode_full_resolution(self) -> Image.Image:
-        """Decode a JPEG that was decoded at reduced resolution again, once. This is thread-safe.
-
-        Returns:
-            The color channels at full resolution, before EXIF orientation.
-        """
+    def _decode_full_resolution(self) -> Image.Image:
+        """Return the colors before EXIF orientation. A reduced JPEG is decoded again, once."""
         if self._jpeg_bytes is None:
             return self._stored_rgb
         with self._decode_lock:

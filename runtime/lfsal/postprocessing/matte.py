@@ -1,18 +1,21 @@
-"""Full-resolution rendering of the refiner's outputs: the matte, and the foreground on a canvas."""
+"""Full-resolution rendering of the refiner's outputs: the matte, and a new background."""
 
-from collections.abc import Iterable
-from itertools import starmap
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageChops
 
 from lfsal.array_types import Box
-from lfsal.image.decoding import DecodedImage
+from lfsal.image.backgrounds import Color
+from lfsal.image.decoding import DecodedImage, crop_image
 from lfsal.parallel import run_concurrently
 from lfsal.postprocessing.boxes import compute_union, scale_box
 from lfsal.postprocessing.components import find_components
-from lfsal.postprocessing.spans import Span, find_spans
+from lfsal.postprocessing.spans import Span, find_spans, find_uncovered_boxes
+
+type BackgroundFunction = Callable[[Box], Image.Image | Color | int]
+"""Returns the new background in a box: its pixels, its color, or 0 for transparency."""
 
 
 class Layer(NamedTuple):
@@ -52,37 +55,48 @@ def find_subject_box(layers: Iterable[Layer]) -> Box | None:
     return compute_union(boxes) if boxes else None
 
 
-def paste_foreground(
-    canvas: Image.Image, image: DecodedImage, layers: Iterable[Layer], use_thread: bool
+def replace_background(
+    image: Image.Image,
+    input_alpha: Image.Image | None,
+    layers: Iterable[Layer],
+    get_background: BackgroundFunction,
+    use_thread: bool,
 ) -> None:
-    """Draw the foreground, without the old background's color at its edges.
+    """Replace the background in place, and remove its color from the foreground's edges.
 
     Args:
-        canvas: An image with the size of `image`, which is modified. In mode `RGB` the foreground
-            is composited on it. In mode `RGBA` it must be transparent.
-        image: The input image.
+        image: The input's colors: in mode `RGBA` for a transparent background, else in mode `RGB`.
+        input_alpha: The input's alpha channel, or None.
         layers: The prediction for `image`.
+        get_background: The new background.
         use_thread: Whether a second thread draws too.
     """
-    input_alpha = image.alpha
 
-    def paste_span(layer: Layer, span: Span) -> None:
-        pixels = image.crop(span.box)
-        alpha = input_alpha.crop(span.box) if input_alpha else None
+    def composite_span(layer: Layer, span: Span) -> None:
+        pixels = crop_image(image, span.box)
+        alpha = crop_image(input_alpha, span.box) if input_alpha else None
         if not span.is_opaque:
             weight = span.resize_image(layer.foreground_weight)
             pixels.paste(span.resize_image(layer.foreground), mask=weight)
             layer_alpha = span.resize_image(layer.alpha)
             alpha = ImageChops.multiply(layer_alpha, alpha) if alpha else layer_alpha
-        if alpha and canvas.mode == "RGBA":
+        if alpha and image.mode == "RGBA":
             pixels.putalpha(alpha)
-            # Transparent pixels stay black, so that the background cannot be recovered.
+            # Transparent pixels become black, so that the background cannot be recovered.
             alpha = Image.fromarray(np.asarray(alpha) > 0)
-        canvas.paste(pixels, span.box, alpha)
+        image.paste(get_background(span.box), span.box)
+        image.paste(pixels, span.box, alpha)
 
     spans = [
         (layer, span) for layer in layers for span in find_spans(np.asarray(layer.alpha), layer.box)
     ]
-    middle = len(spans) // 2
-    with run_concurrently(lambda: list(starmap(paste_span, spans[middle:])), use_thread):
-        list(starmap(paste_span, spans[:middle]))
+    background_boxes = list(find_uncovered_boxes([span.box for _, span in spans], image.size))
+    translucent_spans = [item for item in spans if input_alpha or not item[1].is_opaque]
+
+    def draw_half(start: int) -> None:
+        for box in background_boxes[start::2]:
+            image.paste(get_background(box), box)
+        for layer, span in translucent_spans[start::2]:
+            composite_span(layer, span)
+
+    run_concurrently(lambda: draw_half(0), lambda: draw_half(1), use_thread)

@@ -1,8 +1,8 @@
 """The parts of an image that a matte covers. Only those with an edge need to be resampled."""
 
 import math
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import batched, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,17 @@ def find_spans(mask: UInt8Array, box: Box) -> Iterator[Span]:
                     (left / width, top / height, right / width, bottom / height),
                     bool(is_opaque[start]),
                 )
+
+
+def find_uncovered_boxes(boxes: Sequence[Box], image_size: tuple[int, int]) -> Iterator[Box]:
+    """Yield disjoint strips that contain exactly the pixels outside the disjoint `boxes`."""
+    width, height = image_size
+    rows = {*range(0, height, _STRIP_HEIGHT), height, *(y for box in boxes for y in box[1::2])}
+    for top, bottom in pairwise(sorted(rows)):
+        columns = sorted(x for box in boxes if box[1] <= top < box[3] for x in box[::2])
+        for left, right in batched([0, *columns, width], 2, strict=True):
+            if left < right:
+                yield left, top, right, bottom
 
 
 def _find_source_ranges(edges: np.ndarray, source_length: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """A video frame as the input of a stream."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -22,9 +22,9 @@ class FrameImage(DecodedImage):
         channels = (channel[top:bottom, left:right] for channel in self._channels)
         return np.asarray(_resize_channels(channels, (size, size)))
 
-    def stretch_image(self, image: Image.Image) -> Image.Image:
-        """Return an RGB `image` resized to the frame's size."""
-        return _resize_channels(map(np.asarray, image.split()), self.size)
+    def stretch_image(self, image: Image.Image) -> Callable[[Box], Image.Image]:
+        """Return a function from a box to its pixels in an RGB `image` of the frame's size."""
+        return _resize_channels(map(np.asarray, image.split()), self.size).crop
 
     @cached_property
     def _channels(self) -> list[UInt8Array]:
