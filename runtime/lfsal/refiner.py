@@ -18,8 +18,8 @@ PHOTO_REFINER_PATH = Path(__file__).with_name("refiner-photo.onnx")
 FRAME_REFINER_PATH = Path(__file__).with_name("refiner-frame.onnx")
 MAX_SMALL_BOX_AREA = 640 * 640
 """A box of a photo with at most this many pixels uses the refiner for frames, which is faster."""
-
-_LOGITS_STRIDE = 4
+LOGIT_STRIDE = 4
+"""The ratio of the refiner's image size to that of its coarse logits and its foreground color."""
 
 
 class Refiner:
@@ -62,7 +62,7 @@ class Refiner:
         is_small = is_frame or width * height <= MAX_SMALL_BOX_AREA
         backend = self._load_backend(self._frame_path if is_small else self._photo_path)
         size = backend.info.input_size
-        logits = decode_logits(region.resample(region.box, size // _LOGITS_STRIDE).logits)
+        logits = decode_logits(region.resample(region.box, size // LOGIT_STRIDE).logits)
         output = backend.refine(image.to_model_input(size, region.box), logits)
         return Layer(
             region.box,

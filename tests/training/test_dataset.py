@@ -10,22 +10,44 @@ from lfsal_training.data.loading import load_dataset
 from lfsal_training.data.sampler import ResumableBatchSampler, SampleKey
 
 LIGHT_FIELD_INPUTS = ("stack", "image", "depth")
+PLAIN_COLORS = {
+    "color_jitter_probability": 0,
+    "degradation_probability": 0,
+    "negative_probability": 0,
+}
 
 
-@pytest.mark.parametrize("zoom_out_probability", [0, 1])
-def test_dataset_transforms_image_and_mask_together(data, zoom_out_probability):
-    config = AugmentationConfig(
-        rotate=40,
-        color_jitter_probability=0,
-        degradation_probability=0,
-        negative_probability=0,
-        zoom_out_probability=zoom_out_probability,
-    )
+@pytest.mark.parametrize("view", [{}, {"zoom_out_probability": 1}, {"close_up_probability": 1}])
+def test_dataset_transforms_image_and_mask_together(data, view):
+    config = AugmentationConfig(rotate=40, **PLAIN_COLORS, **view)
     dataset = TrainingDataset(load_dataset(data, "train"), config, seed=0)
     items = [dataset[SampleKey(0, epoch, 64)] for epoch in range(30)]
     assert len({item["mask"].tobytes() for item in items}) > 20
     for item in items:
         assert compute_iou(item["image"].mean(2), item["mask"][..., 0]) > 0.9
+
+
+def create_views(data, count, **settings):
+    config = AugmentationConfig(**PLAIN_COLORS, **settings)
+    dataset = TrainingDataset(load_dataset(data, "train"), config, seed=0)
+    return [dataset[SampleKey(0, epoch, 64)] for epoch in range(count)]
+
+
+def test_close_ups_show_the_subject_larger(data):
+    plain_area = np.mean([view["mask"].mean() for view in create_views(data, 20)])
+    areas = [view["mask"].mean() for view in create_views(data, 20, close_up_probability=1)]
+    assert min(areas) > 0 and np.mean(areas) > 2 * plain_area
+
+
+def test_backdrop_replaces_only_the_background_and_is_sometimes_empty(data):
+    views = create_views(data, 60, backdrop_probability=1)
+
+    for view, original in zip(views, create_views(data, 60), strict=True):
+        is_opaque = view["mask"][..., 0] == 255
+        assert np.array_equal(view["image"][is_opaque], original["image"][is_opaque])
+    assert 0 < sum(not view["mask"].any() for view in views) < 15
+    assert any(view["image"][0, 0].min() == 255 for view in views)
+    np.testing.assert_equal(create_views(data, 3, backdrop_probability=1), views[:3])
 
 
 def test_dataset_transforms_all_modalities_together(tmp_path):

@@ -9,8 +9,11 @@ from lfsal_training.checkpoint import load_checkpoint
 from lfsal_training.data.errors import DatasetError
 from lfsal_training.data.loading import load_dataset
 from lfsal_training.data.refiner.alpha_estimation import estimate_alpha
+from lfsal_training.data.refiner.batches import generate_device_batches
 from lfsal_training.data.refiner.crops import create_crops
+from lfsal_training.data.sampler import ResumableBatchSampler
 from lfsal_training.engine.lightning_module import TrainingModule
+from lfsal_training.engine.muon import orthogonalize
 from lfsal_training.models.refiner import RefinerConfig
 from lfsal_training.recipe import load_recipe
 from lfsal_training.trainer import train
@@ -91,6 +94,33 @@ def test_any_weights_keep_the_students_decision_far_from_its_boundary(seed):
     assert matte.alpha[..., -96:].min() == 1
     assert matte.foreground_weight[..., -96:].max() == 0
     assert 0 <= matte.foreground.min() <= matte.foreground.max() <= 255
+
+
+def test_uses_of_a_batch_are_apart_and_do_not_depend_on_the_first_step():
+    sampler = ResumableBatchSampler(4, 2, epochs=100, seed=0, sizes=[2])
+
+    def list_batch_values(start_step):
+        batches = generate_device_batches(
+            lambda *_: {"x": torch.rand(1, 1, 1, 1)}, sampler, start_step, 0, "cpu", echo_count=4
+        )
+        return [batch["x"].item() for batch in batches]
+
+    values = list_batch_values(0)
+    assert (len(values), len(set(values))) == (200, 50)
+    assert len(set(values[150:170])) == 20
+    for start_step in (3, 101, 158):
+        assert list_batch_values(start_step) == values[start_step:]
+
+
+@pytest.mark.parametrize("shape", [(8, 32), (48, 16)])
+def test_orthogonalize_keeps_singular_vectors_and_equalizes_singular_values(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape) * torch.logspace(0, -1, shape[1])
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+
+    rotated = left.T @ orthogonalize(matrix) @ right.T
+
+    torch.testing.assert_close(rotated, torch.eye(min(shape)), rtol=0.35, atol=1e-3)
 
 
 def test_command_trains_a_refiner_and_resumes_exactly(cli, tmp_path, monkeypatch):

@@ -9,8 +9,5 @@ MEAN_PIXEL_VALUE = 114
 SLICE_COUNT = 12
 """Number of slices in a focal stack, and of maps in a multi-focusness head."""
 
-LOGIT_STRIDE = 4
-"""The ratio of the refiner's image size to that of its coarse logits and its foreground color."""
-
 MAX_LOGIT = 8
 """The refiner clamps the coarse logits to this magnitude."""

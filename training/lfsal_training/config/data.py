@@ -40,6 +40,8 @@ class AugmentationConfig(BaseConfig, frozen=True):
         degradation_probability: Probability of `apply_random_degradation`.
         negative_probability: Probability of `make_negative_sample`.
         zoom_out_probability: Probability of `zoom_out`.
+        close_up_probability: Probability of `crop_close_up`.
+        backdrop_probability: Probability of `composite_on_backdrop`.
         guide_dropout_probability: Probability that a guide modality is replaced by a constant.
     """
 
@@ -49,6 +51,8 @@ class AugmentationConfig(BaseConfig, frozen=True):
     degradation_probability: Fraction = field(default=0.15, name="phone")
     negative_probability: Fraction = field(default=0.03, name="empty")
     zoom_out_probability: Fraction = field(default=0, name="distant")
+    close_up_probability: Fraction = 0
+    backdrop_probability: Fraction = 0
     guide_dropout_probability: Fraction = field(default=0, name="unguided")
 
 

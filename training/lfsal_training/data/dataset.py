@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from lfsal.image.decoding import DecodedImage
 from lfsal_training.config.data import AugmentationConfig, RenderConfig
 from lfsal_training.constants import MEAN_PIXEL_VALUE
 from lfsal_training.data.augmentation.backgrounds import composite_cutout, pad_trimmed_cutout
+from lfsal_training.data.augmentation.framing import composite_on_backdrop, crop_close_up
 from lfsal_training.data.augmentation.geometric import AffineTransform, zoom_out
 from lfsal_training.data.augmentation.negative_samples import make_negative_sample
 from lfsal_training.data.augmentation.photometric import (
@@ -69,8 +71,7 @@ class TrainingDataset(Dataset[SampleArrays]):
         rng = np.random.default_rng([self.seed, key.epoch, key.sample_index, key.occurrence])
         arrays, transform = self._load_view(key, rng)
         self._augment_pixels(arrays, rng)
-        is_labeled = "mask" in self.samples[key.sample_index].files
-        arrays["has_mask"] = _make_flag(is_labeled or self.teacher_outputs is not None)
+        arrays["has_mask"] = _make_flag(self._has_mask(key.sample_index))
 
         if self.teacher_outputs:
             # Cached logits can follow only an affine transform. Other views get placeholders.
@@ -95,16 +96,31 @@ class TrainingDataset(Dataset[SampleArrays]):
             return load_sample(sample, self.inputs, affine, self.render_config, rng), affine
 
         image, mask = self._read_image_and_mask(key, rng)
-        transform = None
-        if choice < self.config.negative_probability:
+        config = self.config
+        probabilities = {
+            "negative": config.negative_probability,
+            "zoom_out": config.zoom_out_probability,
+            "close_up": config.close_up_probability,
+            "backdrop": config.backdrop_probability,
+        }
+        thresholds = zip(probabilities, accumulate(probabilities.values()), strict=True)
+        view = next((name for name, threshold in thresholds if choice < threshold), None)
+        if view == "negative":
             pixels = make_negative_sample(image, mask.resize(image.size), key.size, rng)
             mask_pixels = np.zeros_like(pixels[..., 0])
-        elif choice < self.config.negative_probability + self.config.zoom_out_probability:
+        elif view == "zoom_out":
             pixels, mask_pixels = zoom_out(image, mask, key.size, rng)
         else:
-            transform = AffineTransform.sample(key.size, self.config, rng)
+            if view == "close_up":
+                image, mask = crop_close_up(image, mask, rng)
+            transform = AffineTransform.sample(key.size, config, rng)
             pixels, mask_pixels = transform(image), transform(mask)
-        return {"image": pixels, "mask": mask_pixels[..., None]}, transform
+            if view == "backdrop" and self._has_mask(key.sample_index):
+                pixels, mask_pixels = composite_on_backdrop(pixels, mask_pixels, rng)
+        return {"image": pixels, "mask": mask_pixels[..., None]}, None if view else transform
+
+    def _has_mask(self, index: int) -> bool:
+        return "mask" in self.samples[index].files or self.teacher_outputs is not None
 
     def _read_image_and_mask(
         self, key: SampleKey, rng: Generator

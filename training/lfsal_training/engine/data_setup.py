@@ -1,6 +1,6 @@
 """Assembly of a run's datasets, sampler and data loaders."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from lfsal_training.data.dataloader import collate_samples, create_dataloader
 from lfsal_training.data.dataset import TrainingDataset
 from lfsal_training.data.discovery import SamplePaths
 from lfsal_training.data.loading import load_samples, load_validation_samples
-from lfsal_training.data.refiner.batches import BatchFunction, generate_device_batches
 from lfsal_training.data.sampler import ResumableBatchSampler
 from lfsal_training.data.splits import compute_sampling_weights, split_train_validation
 from lfsal_training.data.unlabeled import load_unlabeled_samples
@@ -62,40 +61,19 @@ class TrainingData:
     """The datasets of a run.
 
     Attributes:
-        source: The training dataset, or the function that creates batches on the device.
-        sampler: The order of its samples.
+        create_train_dataloader: Returns a process's batches up to the end of the run, given the
+            first step and the process's rank.
+        sampler: The order of the training samples.
         validation_datasets: Non-empty validation datasets, by the prefix of their scores' names.
         worker_count: Number of data loading processes.
         device: The type of the device that the batches are for.
-        echo_count: Number of steps that use each batch that is created on the device.
     """
 
-    source: TrainingDataset | BatchFunction
+    create_train_dataloader: Callable[[int, int], Iterable[dict[str, Tensor]]]
     sampler: ResumableBatchSampler
     validation_datasets: Mapping[str, Dataset[ValidationItem]]
     worker_count: int = 0
     device: str = "cpu"
-    echo_count: int = 1
-
-    def create_train_dataloader(self, start_step: int, rank: int) -> Iterable[dict[str, Tensor]]:
-        """Create a loader of process `rank`'s batches from `start_step` to the end of the run."""
-        if not isinstance(self.source, TrainingDataset):
-            return generate_device_batches(
-                self.source,
-                self.sampler,
-                start_step,
-                rank,
-                self.device,
-                self.worker_count,
-                self.echo_count,
-            )
-        return create_dataloader(
-            self.source,
-            self.worker_count,
-            batch_sampler=self.sampler.iterate_batches(start_step, rank),
-            collate_fn=collate_samples,
-            pin_memory=self.device == "cuda",
-        )
 
     def create_validation_dataloaders(self) -> list[DataLoader[Any]]:
         """Create a loader for each of `validation_datasets`."""
@@ -192,7 +170,7 @@ def create_training_data(
         temperature = recipe.distillation.pseudo_label_temperature
         teacher_outputs = cache_outputs(splits.training, temperature)
     size = model.config.size
-    source = TrainingDataset(
+    dataset = TrainingDataset(
         splits.training,
         recipe.augment,
         recipe.train.seed,
@@ -213,7 +191,17 @@ def create_training_data(
 
     weights = _compute_mixture_weights(splits, recipe.data)
     sampler = create_sampler(recipe.train, len(splits.training), weights, size, layout)
-    return TrainingData(source, sampler, validation_datasets, worker_count, device)
+
+    def create_train_dataloader(start_step: int, rank: int) -> DataLoader[Any]:
+        return create_dataloader(
+            dataset,
+            worker_count,
+            batch_sampler=sampler.iterate_batches(start_step, rank),
+            collate_fn=collate_samples,
+            pin_memory=device == "cuda",
+        )
+
+    return TrainingData(create_train_dataloader, sampler, validation_datasets, worker_count, device)
 
 
 def create_sampler(

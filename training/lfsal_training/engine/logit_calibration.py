@@ -4,6 +4,8 @@ A distilled student is undecided, which a scale corrects. The soft IoU loss rewa
 whatever might be foreground, which a bias corrects.
 """
 
+from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from lfsal.array_types import UInt8Array
 from lfsal_training.config.schema import TrainConfig
-from lfsal_training.evaluation.metrics import SaliencyMetrics
+from lfsal_training.evaluation.metrics import SaliencyMetrics, compute_s_measure
 from lfsal_training.inference.forward import logits_to_mask
 from lfsal_training.models.base import ModelOutput, SaliencyModel
 
@@ -48,16 +50,23 @@ def calibrate_logits(
         masks = batch["inputs"]["mask"][:, 0].numpy()
         samples += zip(model.run(inputs).logits.cpu().split(1), masks, strict=True)
 
-    def compute_scores(scale: float, bias: float) -> dict[str, float]:
-        metrics = SaliencyMetrics()
+    def generate_mask_pairs(scale: float, bias: float) -> Iterator[tuple[UInt8Array, UInt8Array]]:
         for logits, mask in samples:
             output = ModelOutput(scale * (logits + bias))
-            metrics.update(np.asarray(logits_to_mask(output, model, mask.shape)), mask)
+            yield np.asarray(logits_to_mask(output, model, mask.shape)), mask
+
+    def sum_s_measures(bias: float) -> float:
+        return sum(starmap(compute_s_measure, generate_mask_pairs(1, bias)))
+
+    def compute_scores(scale: float, bias: float) -> dict[str, float]:
+        metrics = SaliencyMetrics()
+        for pair in generate_mask_pairs(scale, bias):
+            metrics.update(*pair)
         return metrics.compute()
 
     fitted_values, bias = {}, 0.0
     if config.fit_logit_bias:
-        bias = max(_CANDIDATE_BIASES, key=lambda value: compute_scores(1, value)["s_measure"])
+        bias = max(_CANDIDATE_BIASES, key=sum_s_measures)
         layer.bias += bias
         fitted_values["offset"] = bias
     if config.fit_logit_scale:

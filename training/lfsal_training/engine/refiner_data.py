@@ -1,5 +1,6 @@
 """Assembly of the refiner's crops, their sampling weights and its validation data."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +10,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lfsal.console import console
+from lfsal.refiner import LOGIT_STRIDE
 from lfsal_training.config.schema import Recipe
-from lfsal_training.constants import LOGIT_STRIDE
+from lfsal_training.data.augmentation.batch_operations import blur, box_filter
 from lfsal_training.data.discovery import SamplePaths
 from lfsal_training.data.errors import DatasetError
-from lfsal_training.data.refiner.batch_operations import blur, box_filter
+from lfsal_training.data.refiner.batches import generate_device_batches
 from lfsal_training.data.refiner.crops import CROP_SHAPE, CropCache, decode_logits
 from lfsal_training.data.refiner.storage import map_in_workers, store_images
 from lfsal_training.data.refiner.strands import draw_strands
@@ -89,14 +91,15 @@ def create_refiner_data(
         _load_crops(cache, splits.labeled_validation, worker_count, "cpu")
     )
     validation_datasets = {"": validation} if len(validation) else {}
-    return TrainingData(
+    create_train_dataloader = functools.partial(
+        generate_device_batches,
         synthesizer.create_batch,
         sampler,
-        validation_datasets,
-        worker_count,
-        device,
-        recipe.refiner.echo_count,
+        device=device,
+        worker_count=worker_count,
+        echo_count=recipe.refiner.echo_count,
     )
+    return TrainingData(create_train_dataloader, sampler, validation_datasets, worker_count, device)
 
 
 def _load_crops(

@@ -89,8 +89,8 @@ def _list_next_commands(
     if kind == "wrapped":  # Such a checkpoint loads only in Python.
         return []
     output_directory = run_directory.path / "models"
-    if kind == "refiner":
-        return [["lfsal", "export", checkpoint_path, "-o", output_directory]]
+    if kind == "refiner":  # The S-measure, which selects the best checkpoint, ignores edges.
+        return [["lfsal", "export", run_directory.checkpoint_path, "-o", output_directory]]
     if kind != "student":
         arguments = [argument for path in dataset_paths for argument in ("--data", path)]
         for directory in unlabeled_directories:

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor, nn
 
+from lfsal.refiner import LOGIT_STRIDE
 from lfsal_training.config.base import InputSize, PositiveFloat, PositiveInt
-from lfsal_training.constants import LOGIT_STRIDE, MAX_LOGIT
+from lfsal_training.constants import MAX_LOGIT
 from lfsal_training.models.base import ModelConfig, SaliencyModel
 from lfsal_training.models.layers import PIXEL_STD, global_pool, normalize_pixels
 

@@ -1,1 +1,1 @@
-"""Geometric and photometric augmentation, and negative samples."""
+"""Augmentation of single samples and of whole batches, and negative samples."""

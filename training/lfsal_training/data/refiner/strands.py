@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lfsal.array_types import UInt8Array
-from lfsal_training.data.refiner.batch_operations import (
+from lfsal_training.data.augmentation.batch_operations import (
     blur,
     ramp,
     sample_smooth_noise,

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lfsal_training.constants import LOGIT_STRIDE
-from lfsal_training.data.refiner.batch_operations import (
+from lfsal.refiner import LOGIT_STRIDE
+from lfsal_training.data.augmentation.batch_operations import (
     apply_motion_blur,
     blur,
     box_filter,
