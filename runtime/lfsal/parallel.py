@@ -6,11 +6,7 @@ from itertools import islice
 
 
 def get_cpu_count() -> int:
-    """Get the number of logical CPUs available to this process.
-
-    Returns:
-        The CPU count, or 1 if it cannot be determined.
-    """
+    """Return the number of logical CPUs that are available to this process."""
     return os.process_cpu_count() or 1
 
 

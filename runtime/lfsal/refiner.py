@@ -48,16 +48,7 @@ class Refiner:
         return Refiner, (self._threads,)  # Backends cannot be pickled, and paths can differ.
 
     def refine_region(self, image: DecodedImage, region: Region, is_frame: bool) -> Layer:
-        """Compute the alpha and the foreground color for one box.
-
-        Args:
-            image: The input image.
-            region: The saliency model's prediction for the box.
-            is_frame: Whether `image` is a frame of a stream.
-
-        Returns:
-            The refiner's outputs, as 8-bit images.
-        """
+        """Compute the alpha and the foreground color for the box of `region`."""
         width, height = get_box_size(region.box)
         is_small = is_frame or width * height <= MAX_SMALL_BOX_AREA
         backend = self._load_backend(self._frame_path if is_small else self._photo_path)

@@ -8,28 +8,13 @@ _DIGEST_LENGTH = 32
 
 
 def get_cache_directory(*path_components: str) -> Path:
-    """Get the path of a cache directory, without creating it.
-
-    Args:
-        *path_components: Names of the subdirectories below the cache root.
-
-    Returns:
-        A path below `$XDG_CACHE_HOME/lfsal`, or below `~/.cache/lfsal` if the variable is unset
-        or empty.
-    """
+    """Return a path below `$XDG_CACHE_HOME/lfsal` or `~/.cache/lfsal`, without creating it."""
     cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(cache_home, "lfsal", *path_components)
 
 
 def compute_digest(*inputs: str | Path) -> str:
-    """Hash a sequence of strings and files with SHA-256.
-
-    Args:
-        *inputs: Values to hash, in order. A `Path` contributes the file's contents, not its name.
-
-    Returns:
-        The first 32 hexadecimal digits of the digest.
-    """
+    """Hash a sequence of strings and of files' contents with SHA-256, to 32 hexadecimal digits."""
     combined_hash = hashlib.sha256()
     for item in inputs:
         content = item.read_bytes() if isinstance(item, Path) else item.encode()

@@ -72,15 +72,7 @@ class Checkpoint:
         return parse_config(RenderConfig, table | {"depth_model": None})
 
     def make_model_info(self, precision: str, size: int | None = None) -> ModelInfo:
-        """Create the metadata of a file that is exported from this checkpoint.
-
-        Args:
-            precision: "fp32", "fp16" or "int8".
-            size: The input size. Defaults to the size that the model was trained at.
-
-        Returns:
-            The metadata.
-        """
+        """Create the metadata of an export, by default at the model's training size."""
         return ModelInfo(
             name=self.header.name,
             input_size=size or self.header.model.size,

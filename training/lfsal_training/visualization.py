@@ -17,14 +17,7 @@ TILE_SIZE = 128
 
 
 def make_image_grid(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
-    """Arrange images in a grid of square tiles.
-
-    Args:
-        rows: Rows of equal length. The images may have any size and mode.
-
-    Returns:
-        An RGB image in which each input is resized to `TILE_SIZE` x `TILE_SIZE`.
-    """
+    """Arrange rows of images in an RGB grid, each resized to `TILE_SIZE` x `TILE_SIZE`."""
     row_arrays = [
         np.hstack([resize_image(image.convert("RGB"), TILE_SIZE) for image in row]) for row in rows
     ]
@@ -32,15 +25,7 @@ def make_image_grid(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
 
 
 def add_caption(image: Image.Image, text: str) -> Image.Image:
-    """Resize an image to a tile and draw a caption in its top left corner.
-
-    Args:
-        image: An image of any size and mode. It is not modified.
-        text: The caption.
-
-    Returns:
-        A `TILE_SIZE` x `TILE_SIZE` RGB image.
-    """
+    """Return `image` resized to an RGB tile, with `text` in its top left corner."""
     tile = Image.fromarray(resize_image(image.convert("RGB"), TILE_SIZE))
     ImageDraw.Draw(tile).text((4, 2), text, "yellow", font_size=13, stroke_width=2, stroke_fill=0)
     return tile

@@ -40,14 +40,7 @@ _png_text_limit_lock = threading.Lock()
 
 
 def is_image_file(path: Path) -> bool:
-    """Check whether a file name denotes a supported image, without reading the file.
-
-    Args:
-        path: The path to check.
-
-    Returns:
-        True if the suffix is that of a supported format and the file is not hidden.
-    """
+    """Return whether `path` has the suffix of a supported format and is not hidden."""
     return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
 
 
@@ -124,14 +117,7 @@ class DecodedImage:
         return _composite_on_background(self.rgb, self.alpha, "white")
 
     def crop(self, box: Box) -> Image.Image:
-        """Copy a part of `rgb`, without transposing the rest of the image.
-
-        Args:
-            box: A box inside the image.
-
-        Returns:
-            A new image in mode `RGB`.
-        """
+        """Copy a `box` of `rgb`, without transposing the rest of the image."""
         stored_box = map_box_to_stored(box, self.size, self._orientation)
         return self._apply_orientation(crop_image(self._decode_full_resolution(), stored_box))
 

@@ -16,15 +16,7 @@ MAX_MARGIN = 2
 
 
 def validate_framing(aspect: float | None, margin: float | None) -> None:
-    """Check the parameters of a crop.
-
-    Args:
-        aspect: The width divided by the height, or None.
-        margin: A fraction of the subject's longer side, or None.
-
-    Raises:
-        ValueError: A value is out of range.
-    """
+    """Raise `ValueError` if `aspect` or `margin` is out of range."""
     if aspect is not None and not 1 / MAX_ASPECT <= aspect <= MAX_ASPECT:
         raise ValueError(f"aspect must be from 1/{MAX_ASPECT} to {MAX_ASPECT}, got {aspect:g}")
     if margin is not None and not 0 <= margin <= MAX_MARGIN:

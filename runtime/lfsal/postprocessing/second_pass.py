@@ -60,15 +60,7 @@ class RegionPredictor:
 
 
 def run_second_pass(predictor: RegionPredictor, coarse: Region) -> list[Region]:
-    """Predict the subjects again, each in its own box.
-
-    Args:
-        predictor: The model and the image.
-        coarse: The first pass.
-
-    Returns:
-        Disjoint regions that contain the subjects of `coarse`, or none if it has no foreground.
-    """
+    """Predict each subject of `coarse` again in its own box, and return disjoint regions."""
 
     def blend_passes(box: Box) -> Region:
         region = coarse.resample(box)

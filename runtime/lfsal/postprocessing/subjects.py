@@ -40,17 +40,7 @@ def find_subjects(
     image_size: tuple[int, int],
     input_alpha: Image.Image | None,
 ) -> dict[Subject, Component]:
-    """Split a prediction into subjects.
-
-    Args:
-        region: The prediction.
-        probabilities: The probabilities of `region`, at full precision.
-        image_size: The image's width and height.
-        input_alpha: The image's alpha channel, or None if it is opaque.
-
-    Returns:
-        The subjects, by decreasing area, each with its component of `region`.
-    """
+    """Return the subjects of `region` by decreasing area, each with its component."""
     subjects = {}
     for component in region.components:
         kept = probabilities * (region.keep_components([component]).logits > 0)

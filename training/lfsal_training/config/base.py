@@ -25,16 +25,5 @@ class BaseConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def parse_config[T: BaseConfig](config_type: type[T], table: dict[str, Any]) -> T:
-    """Validate a table and convert it to a config.
-
-    Args:
-        config_type: The config class to create.
-        table: Values by recipe key.
-
-    Returns:
-        The config.
-
-    Raises:
-        msgspec.ValidationError: If a key is unknown or missing, or a value is invalid.
-    """
+    """Convert a table of recipe keys to a config, or raise `msgspec.ValidationError`."""
     return msgspec.convert(table, config_type, strict=False)

@@ -34,7 +34,7 @@ class TrainConfig(BaseConfig, frozen=True):
         epochs: Number of passes over the training samples.
         step_count: Number of optimizer steps. If set, it replaces `epochs`.
         batch_size: Samples per step and process.
-        optimizer: "adamw", which is Adam if `weight_decay` is 0, "muon", or "sgd" with momentum 0.9.
+        optimizer: "adamw" (Adam if `weight_decay` is 0), "muon", or "sgd" with momentum 0.9.
         schedule: "cosine" for warm-up and cosine decay, "constant", or "step".
         lr_step_start: For the "step" schedule, the fraction of the run after which the learning
             rates are multiplied by `lr_step_factor`.

@@ -78,17 +78,7 @@ def cache_composite(cutout_path: Path, background_paths: tuple[Path, ...] | None
 
 
 def read_cutout(path: Path) -> Image.Image:
-    """Decode a cutout.
-
-    Args:
-        path: The file.
-
-    Returns:
-        The upright image in mode `RGBA`.
-
-    Raises:
-        LfsalError: If the file is unreadable or has no transparent region.
-    """
+    """Decode a cutout as upright RGBA, or raise `LfsalError` if it is unreadable or opaque."""
     image = DecodedImage(path)
     if image.alpha is None or np.asarray(image.alpha).min() > FOREGROUND_THRESHOLD:
         raise LfsalError(f"{path} has no mask, and no transparent pixels like the other cutouts")

@@ -14,14 +14,7 @@ from lfsal_training.data.preprocessing import SampleArrays
 
 
 def collate_samples(samples: Sequence[SampleArrays]) -> dict[str, Tensor]:
-    """Stack samples into a batch.
-
-    Args:
-        samples: Arrays by name, with channels in the last dimension.
-
-    Returns:
-        Tensors of shape B x ... x C x H x W, in channels-last memory order.
-    """
+    """Stack channels-last arrays into B x ... x C x H x W tensors, in the same memory order."""
     return {
         name: torch.from_numpy(np.stack([sample[name] for sample in samples])).movedim(-1, -3)
         for name in samples[0]

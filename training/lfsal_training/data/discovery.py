@@ -74,17 +74,7 @@ class DatasetIndex(NamedTuple):
 
 
 def split_dataset_path(dataset_path: Path) -> tuple[Path, Path | None]:
-    """Split `DIR@LIST` into its two paths.
-
-    Args:
-        dataset_path: `DIR`, or `DIR@LIST`. `DIR` may be a COCO JSON file.
-
-    Returns:
-        `DIR`, and `LIST` or None.
-
-    Raises:
-        DatasetError: If `DIR` does not exist.
-    """
+    """Split `DIR` or `DIR@LIST` into its paths, or raise `DatasetError` if `DIR` does not exist."""
 
     def is_dataset(path: Path) -> bool:
         return path.is_dir() or (path.suffix.lower() == ".json" and path.is_file())

@@ -14,15 +14,7 @@ class DatasetError(LfsalError):
 
     @classmethod
     def from_problems(cls, dataset_path: Path, problems: Sequence[str]) -> Self:
-        """Combine several problems into one error.
-
-        Args:
-            dataset_path: The path to name in the first line of the message.
-            problems: One message per problem.
-
-        Returns:
-            An error that counts all problems and lists the first 50, one per line.
-        """
+        """Return an error that counts the `problems` of a dataset, and lists the first 50."""
         noun = "problem" if len(problems) == 1 else "problems"
         lines = [f"{dataset_path} has {len(problems)} {noun}:", *problems[:_MAX_REPORTED_PROBLEMS]]
         omitted_count = len(problems) - _MAX_REPORTED_PROBLEMS

@@ -51,15 +51,7 @@ class ImageHeader:
 
 
 def read_image_header(path: Path) -> ImageHeader:
-    """Read an image file's header.
-
-    Args:
-        path: The image file.
-
-    Returns:
-        The header, or the default values for any other format and for an unreadable file, which
-        `DecodedImage` reports.
-    """
+    """Read an image file's header. Another format or an unreadable file gives the defaults."""
     for image_file_class in _IMAGE_FILE_CLASSES:
         # Pillow's plugins raise many exception types for a file in another format.
         with suppress(Exception), image_file_class(path) as image:
@@ -78,14 +70,7 @@ def _has_trailing_exif(png_path: Path) -> bool:
 
 
 def get_orientation(image: Image.Image) -> int:
-    """Get the EXIF orientation of an open image, without decoding its pixels.
-
-    Args:
-        image: The result of `Image.open`.
-
-    Returns:
-        The orientation, 1 to 8. It is 1 if the tag is missing or the EXIF data is unreadable.
-    """
+    """Return the EXIF orientation of an open image, or 1 if it is unreadable, without decoding."""
     with suppress(Exception):  # Pillow raises many exception types for corrupt EXIF data.
         # The PNG plugin's override of `getexif` would decode the pixels.
         tag_value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)

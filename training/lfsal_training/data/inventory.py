@@ -149,12 +149,7 @@ class Inventory:
             self._skip_reasons.setdefault(path, reason)
 
     def print_summary(self, description: str, used_paths: Container[Path]) -> None:
-        """Count the unused files by reason on stderr, if there are any.
-
-        Args:
-            description: What is used, such as `60 samples`.
-            used_paths: The files that are used.
-        """
+        """If any files are unused, print `description` and their counts by reason on stderr."""
         data_files = self.images + self.mat_files + self.json_files
         self.skip((file.path for file in data_files), "not part of a sample")
         paths_by_reason = defaultdict(list)

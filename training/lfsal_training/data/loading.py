@@ -52,17 +52,7 @@ _MAX_REPORTED_CATEGORIES = 20
 
 
 def read_sample_mask(sample: SamplePaths) -> Image.Image:
-    """Read a sample's ground-truth mask.
-
-    Args:
-        sample: A sample returned by `load_dataset`.
-
-    Returns:
-        An 8-bit grayscale image, aligned with the sample's upright image.
-
-    Raises:
-        PhotoError: If the file cannot be decoded.
-    """
+    """Read a sample's ground truth as an 8-bit mask that is aligned with its upright image."""
     if sample.coco_mask:
         return apply_orientation(sample.coco_mask.decode(), sample.mask_format.orientation)
     return read_mask(sample.files["mask"], sample.mask_format)

@@ -79,17 +79,7 @@ def load_sample(
 def load_evaluation_sample(
     sample: SamplePaths, inputs: Sequence[str], size: int, render_config: RenderConfig
 ) -> SampleArrays:
-    """Load a sample without augmentation. Rendering is seeded by the sample's name.
-
-    Args:
-        sample: The files to read.
-        inputs: The model's input modalities.
-        size: Width and height of the arrays, in pixels.
-        render_config: Rendering parameters and the polarity of depth maps.
-
-    Returns:
-        The arrays that `load_sample` describes. They are identical on every call.
-    """
+    """Call `load_sample` without augmentation. Rendering is seeded by the sample's name."""
     rng = np.random.default_rng(zlib.crc32(sample.name.encode()))
     transform = functools.partial(resize_image, size=size)
     return load_sample(sample, inputs, transform, render_config, rng)

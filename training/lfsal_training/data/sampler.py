@@ -56,15 +56,7 @@ class ResumableBatchSampler:
         return max(1, round(self.epochs * self.steps_per_epoch))
 
     def iterate_batches(self, start_step: int, rank: int = 0) -> Iterator[list[SampleKey]]:
-        """Generate one process's batches.
-
-        Args:
-            start_step: The first step.
-            rank: Index of the process.
-
-        Yields:
-            The keys of each step's batch, up to the end of the run.
-        """
+        """Yield the keys of process `rank`'s batch for each step, from `start_step` to the end."""
         for step in range(start_step, self.step_count):
             epoch, batch_index = divmod(step, self.steps_per_epoch)
             if step == start_step or batch_index == 0:

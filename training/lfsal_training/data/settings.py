@@ -57,33 +57,14 @@ class DatasetSettings(BaseConfig, frozen=True):
             raise ValueError('background can be combined only with encoding = "labels"')
 
     def reject_keys(self, keys: Sequence[str], dataset_kind: str, path: Path) -> None:
-        """Check that no setting would be ignored.
-
-        Args:
-            keys: The keys that do not apply to the dataset.
-            dataset_kind: The kind of the dataset, for the message.
-            path: The settings file, for the message.
-
-        Raises:
-            DatasetError: If one of `keys` is set.
-        """
+        """Raise `DatasetError` if one of `keys`, which do not apply to `dataset_kind`, is set."""
         for key in keys:
             if getattr(self, key):
                 raise DatasetError(f"{path}: {key} does not apply to a dataset of {dataset_kind}")
 
 
 def load_settings(path: Path) -> DatasetSettings:
-    """Read a dataset's settings.
-
-    Args:
-        path: The dataset's `masks.toml`, which need not exist.
-
-    Returns:
-        The settings, or the defaults if there is no such file.
-
-    Raises:
-        DatasetError: If the file is not valid TOML, or has an unknown key or an invalid value.
-    """
+    """Read a dataset's `masks.toml` if it exists, or raise `DatasetError` if it is invalid."""
     if not path.is_file():
         return DatasetSettings()
     try:

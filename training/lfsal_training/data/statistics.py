@@ -44,14 +44,7 @@ class DatasetStatistics:
 
     @classmethod
     def from_samples(cls, samples: Sequence[SamplePaths]) -> Self:
-        """Compute the statistics of a dataset.
-
-        Args:
-            samples: The samples whose masks and focal stacks are read.
-
-        Returns:
-            The statistics of `samples`.
-        """
+        """Compute the statistics of the masks and focal stacks of `samples`."""
         slice_count_histogram: Counter[int] = Counter()
         foreground_fractions = []
         centroids = []
@@ -66,11 +59,7 @@ class DatasetStatistics:
         return cls(slice_count_histogram, foreground_fractions, centroids)
 
     def summarize(self) -> dict[str, Any]:
-        """Reduce the distributions to summary values.
-
-        Returns:
-            The fields that `lfsal data` prints, as JSON-serializable values.
-        """
+        """Return the fields that `lfsal data` prints, as JSON-serializable values."""
         x_offsets, y_offsets = (np.array(self.centroids) - 0.5).T
         center_distances = np.hypot(x_offsets, y_offsets)
         return {
@@ -82,12 +71,7 @@ class DatasetStatistics:
         }
 
     def render_plots(self) -> Image.Image:
-        """Plot the distributions.
-
-        Returns:
-            One image with a histogram of object scale and a scatter plot of centroids, after a
-            histogram of slice count if there are focal stacks.
-        """
+        """Plot the distributions of the slice count, the object scale and the centroids."""
         histogram = self.slice_count_histogram
         panel_count = 3 if histogram else 2
         figure = Figure((4 * panel_count, 3.8), layout="constrained")

@@ -30,16 +30,7 @@ def compute_map_divergence(student: Tensor, teacher: Tensor, temperature: float)
 
 
 def compute_attention_divergence(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
-    """Compute Eq. 5 (AFD).
-
-    Args:
-        student: Attention logits, 12 per sample.
-        teacher: Attention logits, 12 per sample.
-        temperature: The temperature.
-
-    Returns:
-        The divergence of each sample, B.
-    """
+    """Compute Eq. 5 (AFD) for each sample, from its 12 attention logits."""
     student_log_weights = (student.flatten(1) / temperature).log_softmax(1)
     teacher_log_weights = (teacher.flatten(1) / temperature).log_softmax(1)
     divergence = teacher_log_weights.exp() * (teacher_log_weights - student_log_weights)

@@ -11,19 +11,7 @@ SCHEME_OUTPUTS = {"mfd": "slice_logits", "afd": "attention_logits", "sfd": "logi
 def resolve_loss_weights(
     config: DistillationConfig, student: SaliencyModel, teacher: SaliencyModel | None
 ) -> dict[str, float]:
-    """Check that a pair of models supports a configuration, and select the schemes.
-
-    Args:
-        config: The `[distil]` table.
-        student: The model to train.
-        teacher: The teacher, if there is one.
-
-    Returns:
-        The non-zero loss weight of each scheme.
-
-    Raises:
-        LfsalError: If `config` requires a teacher, or an output that one of the models lacks.
-    """
+    """Return each selected scheme's loss weight, or raise `LfsalError` if a model lacks it."""
     weights = {"mfd": config.mfd, "afd": config.afd, "sfd": config.sfd}
     requested = {name: weight for name, weight in weights.items() if weight is not None}
     if teacher is None:

@@ -69,14 +69,7 @@ class TensorBoardCallback(lightning.Callback):
 
 
 def render_curves(rows: Sequence[LogRow]) -> Image.Image:
-    """Plot the training loss and the validation scores against the step.
-
-    Args:
-        rows: The run's log.
-
-    Returns:
-        One panel for the loss, and two more if the log has scores.
-    """
+    """Plot the training loss against the step, and the validation scores if `rows` has any."""
     best_row = find_best_row(rows)
     panel_count = 3 if best_row else 1
     figure = Figure((4 * panel_count, 3.6))

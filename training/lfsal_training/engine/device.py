@@ -39,17 +39,7 @@ class ProcessLayout:
 
 
 def select_device(requested: str | None = None) -> str:
-    """Choose the PyTorch device type, and check that it is available.
-
-    Args:
-        requested: "cpu", "cuda" or "mps". None selects "cuda" if it is usable, otherwise "cpu".
-
-    Returns:
-        The device type.
-
-    Raises:
-        LfsalError: If `requested` is unknown or unavailable.
-    """
+    """Check that `requested` is available. None selects "cuda" if it is usable, otherwise "cpu"."""
     if requested is None:
         return "cuda" if torch.cuda.is_available() and _has_cuda_kernels() else "cpu"
     if requested not in DEVICE_NAMES:

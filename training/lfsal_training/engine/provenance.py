@@ -28,19 +28,7 @@ def describe_run(
     scheme_weights: dict[str, float],
     world_size: int,
 ) -> dict[str, Any]:
-    """Describe what determines a run's result besides its recipe.
-
-    Args:
-        splits: The samples.
-        inputs: The modalities that the model or its teacher takes.
-        parents: The checkpoints that the weights start from.
-        teacher: The teacher, if there is one.
-        scheme_weights: The loss weight of each distillation scheme.
-        world_size: Number of processes.
-
-    Returns:
-        Values by their keys in `run.json` and in the checkpoint header.
-    """
+    """Return what determines a run's result besides its recipe, by the keys in `run.json`."""
     all_samples = splits.training + splits.labeled_validation + splits.unlabeled_validation
     return {
         "sample names": compute_digest(*(sample.name for sample in splits.training)),

@@ -48,21 +48,7 @@ class _ValidationCrops(Dataset[ValidationItem]):
 def create_refiner_data(
     splits: SampleSplits, recipe: Recipe, layout: ProcessLayout, worker_count: int, device: str
 ) -> TrainingData:
-    """Cut the samples into crops, or read these from the cache, and move them to the device.
-
-    Args:
-        splits: The samples.
-        recipe: The recipe.
-        layout: The position of this process.
-        worker_count: Number of data loading processes.
-        device: The device type of the run.
-
-    Returns:
-        Training data whose samples are the crops.
-
-    Raises:
-        DatasetError: If no training sample has a boundary crop.
-    """
+    """Cut the samples into crops, or read these from the cache, and move them to `device`."""
     cache = CropCache(recipe.refiner.student)
     crops = _load_crops(cache, splits.labeled, worker_count, device)
     detail, student_error, has_subject = _measure_crops(crops)

@@ -23,19 +23,7 @@ def format_run_summary(
     dataset_paths: Sequence[Path],
     unlabeled_directories: Sequence[Path] = (),
 ) -> str:
-    """Describe the result of a finished run.
-
-    Args:
-        rows: The run's log.
-        run_directory: The run's files.
-        recipe: The run's recipe.
-        model: The trained model.
-        dataset_paths: The labeled datasets, each `DIR` or `DIR@LIST`.
-        unlabeled_directories: The directories of images without masks.
-
-    Returns:
-        Several lines of text.
-    """
+    """Describe the result of a finished run from the `rows` of its log, in several lines."""
     best_row = find_best_row(rows)
     if best_row is None:
         checkpoint_path = run_directory.checkpoint_path

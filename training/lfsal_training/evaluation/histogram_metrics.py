@@ -33,15 +33,7 @@ class ConfusionCounts(NamedTuple):
 
 
 def compute_quadrant_histograms(saliency: UInt8Array, foreground: NDArray[np.bool_]) -> CountArray:
-    """Compute the joint histogram of each quadrant around the foreground's centroid.
-
-    Args:
-        saliency: H x W map, 0-255.
-        foreground: H x W binary mask.
-
-    Returns:
-        4 x 2 x 256 counts. Their sum over the first axis is the whole image's joint histogram.
-    """
+    """Return the 4 x 2 x 256 joint histograms of the quadrants around the foreground's centroid."""
     moments = cv2.moments(foreground.view(np.uint8))
     area = max(moments["m00"], 1)
     # The centroid's own row and column belong to the top left quadrant.
@@ -69,14 +61,7 @@ def _compute_joint_histogram(saliency: UInt8Array, foreground: NDArray[np.bool_]
 
 
 def compute_normalized_values(histogram: CountArray) -> FloatArray:
-    """Min-max normalize the levels of a map. A constant map is only divided by 255.
-
-    Args:
-        histogram: 2 x 256 joint histogram.
-
-    Returns:
-        The saliency, 0-1, of each of the 256 levels.
-    """
+    """Return the min-max normalized value of each level. A constant map is only divided by 255."""
     values = np.arange(LEVEL_COUNT) / 255
     present_values = values[histogram.any(axis=0)]
     minimum = present_values[0]
@@ -87,28 +72,13 @@ def compute_normalized_values(histogram: CountArray) -> FloatArray:
 
 
 def compute_mae(histogram: CountArray, values: FloatArray) -> float:
-    """Compute the mean absolute error.
-
-    Args:
-        histogram: 2 x 256 joint histogram.
-        values: Normalized saliency of each level.
-
-    Returns:
-        The error, 0-1.
-    """
+    """Compute the mean absolute error from the joint histogram and the normalized `values`."""
     background, foreground = histogram
     return float((background @ values + foreground @ (1 - values)) / histogram.sum())
 
 
 def compute_iou(histogram: CountArray) -> float:
-    """Compute the intersection over union, with the map binarized at a probability of 0.5.
-
-    Args:
-        histogram: 2 x 256 joint histogram.
-
-    Returns:
-        The score, 0-1. It is 1 if neither the map nor the mask has a foreground.
-    """
+    """Compute the IoU at a probability of 0.5. It is 1 if both the map and the mask are empty."""
     false_positives, true_positives = histogram[:, LEVEL_COUNT // 2 :].sum(axis=1)
     union = histogram[1].sum() + false_positives
     return float(true_positives / union) if union else 1.0
@@ -170,14 +140,7 @@ def compute_confusion_counts(histogram: CountArray, values: FloatArray) -> Confu
 
 
 def compute_precision_recall(counts: ConfusionCounts) -> tuple[FloatArray, FloatArray]:
-    """Compute precision and recall at each threshold.
-
-    Args:
-        counts: Confusion counts at each threshold.
-
-    Returns:
-        The precision and the recall. Each is 0 where its denominator is 0.
-    """
+    """Compute precision and recall at each threshold. Each is 0 where its denominator is 0."""
     positive_count = counts.true_positives + counts.false_positives
     foreground_count = counts.true_positives + counts.false_negatives
     precision = counts.true_positives / np.maximum(positive_count, 1)
@@ -186,15 +149,7 @@ def compute_precision_recall(counts: ConfusionCounts) -> tuple[FloatArray, Float
 
 
 def compute_f_measure(precision: FloatArray, recall: FloatArray) -> FloatArray:
-    """Compute the F-measure with beta squared = 0.3.
-
-    Args:
-        precision: Precision at each threshold.
-        recall: Recall at each threshold.
-
-    Returns:
-        The score, 0-1, at each threshold.
-    """
+    """Compute the F-measure at each threshold, with beta squared = 0.3."""
     denominator = np.maximum(BETA_SQUARED * precision + recall, EPSILON)
     return (1 + BETA_SQUARED) * precision * recall / denominator
 

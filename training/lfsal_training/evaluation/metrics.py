@@ -112,14 +112,7 @@ class SaliencyMetrics:
         return {name: list(scores) for name, scores in self._scores.items()}
 
     def compute_mean_curves(self) -> dict[str, FloatArray]:
-        """Compute the curves of the dataset.
-
-        Returns:
-            The mean of each of `ImageScores.curves` over the images.
-
-        Raises:
-            ValueError: If `update` has not been called.
-        """
+        """Return the mean of each of `ImageScores.curves`, or raise `ValueError` without images."""
         image_count = len(self._scores["mae"])
         if image_count == 0:
             raise ValueError("no images to score: call update() before compute()")
@@ -156,18 +149,7 @@ class SaliencyMetrics:
 
 
 def compute_s_measure(saliency: UInt8Array, mask: UInt8Array) -> float:
-    """Compute only the S-measure of one image, as `SaliencyMetrics` does.
-
-    Args:
-        saliency: Predicted map, 0-255, of any height and width.
-        mask: H x W ground truth, 0-255.
-
-    Returns:
-        The score, 0-1.
-
-    Raises:
-        ValueError: If either is not a two-dimensional uint8 array.
-    """
+    """Compute only the S-measure of one image, as `score_image` does."""
     quadrant_histograms = compute_quadrant_histograms(*_prepare_inputs(saliency, mask))
     values = compute_normalized_values(quadrant_histograms.sum(axis=0))
     return compute_structure_measure(quadrant_histograms, values)

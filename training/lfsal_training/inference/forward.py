@@ -13,30 +13,14 @@ from lfsal_training.models.base import ModelOutput, SaliencyModel
 
 @torch.no_grad()
 def run_inference(model: SaliencyModel, *samples: SampleArrays) -> ModelOutput:
-    """Run a model on one batch, without gradients.
-
-    Args:
-        model: The model. Its device and its training or evaluation mode are not changed.
-        *samples: Samples of equal size that contain every modality in `model.inputs`.
-
-    Returns:
-        The batched output, on the model's device.
-    """
+    """Run `model` on `samples` as one batch, on its device, in its mode and without gradients."""
     device = next(model.parameters()).device
     batch = {name: tensor.to(device) for name, tensor in collate_samples(samples).items()}
     return model.run(batch)
 
 
 def logits_to_probabilities(output: ModelOutput, model: SaliencyModel) -> Probabilities:
-    """Convert logits to the output of an exported model: resize them, then apply the sigmoid.
-
-    Args:
-        output: The result of `run_inference`. Only its first sample is converted.
-        model: The model that produced `output`.
-
-    Returns:
-        A square array of the model's input size.
-    """
+    """Resize the first sample's logits to the input size, then apply the sigmoid, like exports."""
     logits = F.interpolate(
         output.logits[:1].float(), model.config.size, mode="bilinear", align_corners=False
     )

@@ -20,19 +20,7 @@ _PROBE_SIZE = 64
 
 
 def create_timm_model(name: str, pretrained: bool, **options: Any) -> Any:
-    """Call `timm.create_model` for a model in timm's registry.
-
-    Args:
-        name: The model's name in the registry.
-        pretrained: Whether to load the published weights.
-        **options: Additional keyword arguments for `timm.create_model`.
-
-    Returns:
-        The model.
-
-    Raises:
-        ModelError: If `name` is not registered, or timm cannot build it or load its weights.
-    """
+    """Call `timm.create_model`, or raise `ModelError` if `name` is unknown or fails to load."""
     # `name` can come from an untrusted checkpoint, so reject "hf-hub:" and "local-dir:" sources.
     if ":" in name or not timm.is_model(name):
         raise ModelError(f"encoder {name} is not a model in timm's registry")

@@ -20,17 +20,7 @@ _MAX_MARGIN_FRACTION = 0.5
 def create_background(
     cutout: Image.Image, background_paths: Sequence[Path], rng: Generator
 ) -> Image.Image:
-    """Create a random background.
-
-    Args:
-        cutout: An RGBA image.
-        background_paths: Photos, one of which is cropped at random. If there are none, the
-            background is synthesized.
-        rng: Random generator.
-
-    Returns:
-        An RGB image of the size of `cutout`.
-    """
+    """Return a random background for `cutout`: a crop of a photo, or clutter if there is none."""
     if not background_paths:
         return _synthesize_clutter(cutout, rng).resize(cutout.size, Image.Resampling.BICUBIC)
     photo = DecodedImage(background_paths[int(rng.integers(len(background_paths)))]).rgb_on_white

@@ -40,17 +40,7 @@ class AffineTransform:
 
     @classmethod
     def sample(cls, size: int, config: AugmentationConfig, rng: Generator) -> Self:
-        """Sample a random transform.
-
-        Args:
-            size: Width and height of the output, in pixels.
-            config: Provides `zoom`, the range of a log-uniform scale factor, and `rotate`, the
-                maximum angle in degrees.
-            rng: Random generator.
-
-        Returns:
-            The transform.
-        """
+        """Sample a transform to a square of `size`, within `config.zoom` and `config.rotate`."""
         log_zoom = rng.uniform(*np.log(config.zoom))
         log_jitter = rng.uniform(-_MAX_LOG_ZOOM_JITTER, _MAX_LOG_ZOOM_JITTER, 2)
         if rng.random() < _ZOOM_PROBABILITY:
@@ -71,14 +61,7 @@ class AffineTransform:
         return cls(size, (width, height), matrix)
 
     def __call__(self, image: Image.Image) -> UInt8Array:
-        """Resize an image with the runtime's filter, then warp it with reflection padding.
-
-        Args:
-            image: An RGB or grayscale image of any size.
-
-        Returns:
-            A `size` x `size` x 3 array, or `size` x `size` for a grayscale image.
-        """
+        """Resize an image with the runtime's filter, then warp it with reflection padding."""
         resized = resize_image(image, self.resized_size)
         return _warp_with_reflection(resized, self.matrix, self.size)
 

@@ -15,17 +15,7 @@ _MAX_CROP_ATTEMPTS = 8
 def make_negative_sample(
     image: Image.Image, mask: Image.Image, size: int, rng: Generator
 ) -> UInt8Array:
-    """Make a negative sample: a crop of `image` where `mask` is zero, or a synthetic gradient.
-
-    Args:
-        image: An RGB image.
-        mask: The grayscale mask of `image`.
-        size: Width and height of the output, in pixels.
-        rng: Random generator.
-
-    Returns:
-        A `size` x `size` x 3 array.
-    """
+    """Return `size` x `size` x 3 pixels: a crop of `image` where `mask` is 0, or a gradient."""
     if rng.random() < _CROP_PROBABILITY:
         for _ in range(_MAX_CROP_ATTEMPTS):
             box = _sample_crop_box(image.size, rng)

@@ -43,30 +43,13 @@ def sample_color_jitter(rng: Generator) -> Callable[[UInt8Array], UInt8Array]:
 
 
 def add_noise(image: UInt8Array, sigma: float, rng: Generator) -> UInt8Array:
-    """Add Gaussian noise to an image.
-
-    Args:
-        image: An array of any shape.
-        sigma: Standard deviation of the noise, in 8-bit units.
-        rng: Random generator.
-
-    Returns:
-        A new array, rounded and clipped to 0-255.
-    """
+    """Return `image` plus Gaussian noise whose standard deviation is `sigma` 8-bit levels."""
     noise = rng.standard_normal(image.shape, dtype=np.float32) * sigma
     return (image + noise + 0.5).clip(0, 255).astype(np.uint8)
 
 
 def apply_random_degradation(image: UInt8Array, rng: Generator) -> UInt8Array:
-    """Apply Gaussian blur, motion blur, low-light noise or JPEG compression, chosen uniformly.
-
-    Args:
-        image: An H x W x 3 image.
-        rng: Random generator.
-
-    Returns:
-        A new H x W x 3 image.
-    """
+    """Apply Gaussian blur, motion blur, low-light noise or JPEG compression, chosen uniformly."""
     degradations = (_apply_gaussian_blur, _apply_motion_blur, _apply_low_light, _compress_jpeg)
     apply_degradation = degradations[rng.integers(len(degradations))]
     return apply_degradation(image, rng)

@@ -68,17 +68,7 @@ class CocoLabels(NamedTuple):
 
 
 def read_coco_file(path: Path) -> CocoFile:
-    """Parse a COCO JSON file.
-
-    Args:
-        path: The file, in UTF-8.
-
-    Returns:
-        Its contents.
-
-    Raises:
-        DatasetError: If it is not valid JSON, or a field is missing or has the wrong type.
-    """
+    """Parse a COCO JSON file, or raise `DatasetError` if it is malformed."""
     try:
         content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         return msgspec.json.decode(content, type=CocoFile, strict=False)  # Accepts "640" and 1.0.

@@ -17,14 +17,7 @@ _SHARPNESS_EXPONENT = 8
 
 
 def compute_focus_weights(stack: UInt8Array) -> NDArray[np.float32]:
-    """Weight each slice at each pixel by the local energy of its Laplacian.
-
-    Args:
-        stack: N x H x W x 3 focal stack.
-
-    Returns:
-        N x H x W x 1 weights that sum to 1 over the slices.
-    """
+    """Return N x H x W x 1 weights that sum to 1, by the local energy of each slice's Laplacian."""
     sigma = max(stack.shape[1:3]) / 100 + 1
     energies = []
     for focal_slice in stack:
@@ -37,14 +30,7 @@ def compute_focus_weights(stack: UInt8Array) -> NDArray[np.float32]:
 
 
 def compute_all_in_focus(stack: UInt8Array) -> UInt8Array:
-    """Blend the slices that are sharpest at each pixel.
-
-    Args:
-        stack: N x H x W x 3 focal stack.
-
-    Returns:
-        The H x W x 3 all-in-focus image.
-    """
+    """Blend the slices of an N x H x W x 3 stack that are sharpest at each pixel."""
     weighted_mean = (compute_focus_weights(stack) * stack).sum(axis=0)
     return (weighted_mean + 0.5).astype(np.uint8)
 

@@ -44,14 +44,7 @@ def read_depth(path: Path, near: str = "bright") -> Image.Image:
 
 
 def normalize_depth(depth: NDArray[Any]) -> UInt8Array:
-    """Min-max normalize a depth map to 0-255.
-
-    Args:
-        depth: An array of any shape and numeric type. Non-finite values are read as 0.
-
-    Returns:
-        An array of the same shape. It is all zeros if `depth` is constant.
-    """
+    """Min-max normalize a depth map to 0-255. Non-finite values are read as 0."""
     values = np.nan_to_num(depth.astype(np.float32), posinf=0, neginf=0)
     value_range = np.ptp(values) or 1
     return ((values - values.min()) * (255 / value_range) + 0.5).astype(np.uint8)

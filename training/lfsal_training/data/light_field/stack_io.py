@@ -20,14 +20,7 @@ _MAT_VARIABLE_NAMES = ("img", "images")
 
 
 def resample_slice_indices(stored_slice_count: int) -> list[int]:
-    """Select `SLICE_COUNT` evenly spaced slices, with repetition if there are too few.
-
-    Args:
-        stored_slice_count: Number of slices in the stored stack.
-
-    Returns:
-        Non-decreasing indices that include the first and the last slice.
-    """
+    """Return `SLICE_COUNT` evenly spaced indices from the first slice to the last, with repeats."""
     return [round(position) for position in np.linspace(0, stored_slice_count - 1, SLICE_COUNT)]
 
 

@@ -61,18 +61,7 @@ class MaskSummary:
 
 
 def inspect_mask(path: Path, background: Color = BLACK) -> MaskSummary:
-    """Decode a mask and list its values.
-
-    Args:
-        path: The mask file.
-        background: The background color of a colored mask.
-
-    Returns:
-        The summary.
-
-    Raises:
-        PhotoError: If the file cannot be decoded.
-    """
+    """Decode a mask and list its values. `background` is the background color of a colored mask."""
     header = read_image_header(path)
     image = DecodedImage(path)
     # After rescaling, indices up to about 4000 are below 16, and the ignore index is white.

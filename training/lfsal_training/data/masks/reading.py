@@ -56,18 +56,7 @@ def parse_color(text: str) -> Color:
 
 
 def read_mask(path: Path, mask_format: MaskFormat = DEFAULT_MASK_FORMAT) -> Image.Image:
-    """Read a ground-truth mask. For a dataset's sample, use `read_sample_mask`.
-
-    Args:
-        path: The mask file.
-        mask_format: The file's format. The default is a white foreground on black.
-
-    Returns:
-        An 8-bit grayscale image. An `intensity` mask stored as 0 and 1 is scaled to 0 and 255.
-
-    Raises:
-        PhotoError: If the file cannot be decoded.
-    """
+    """Read an 8-bit mask. An `intensity` mask that is stored as 0 and 1 is scaled to 0 and 255."""
     image = DecodedImage(read_16_bit_labels(path) if mask_format.has_16_bit_labels else path)
     match mask_format.encoding:
         case "intensity":
@@ -101,14 +90,7 @@ def read_16_bit_labels(path: Path) -> Image.Image:
 
 
 def composite_on_black(image: DecodedImage) -> Image.Image:
-    """Remove an image's transparency.
-
-    Args:
-        image: A decoded mask.
-
-    Returns:
-        An RGB image in which transparent pixels are black.
-    """
+    """Return a decoded mask in mode `RGB`, with its transparent pixels black."""
     if image.alpha is None:
         return image.rgb
     return Image.composite(image.rgb, Image.new("RGB", image.size), image.alpha)

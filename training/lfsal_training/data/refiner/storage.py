@@ -32,17 +32,7 @@ class _MappedDataset[Item, Value](Dataset[Value]):
 def map_in_workers[Item, Value](
     function: Callable[[Item], Value], items: Sequence[Item], worker_count: int, description: str
 ) -> Iterator[Value]:
-    """Apply `function` to `items` in data loading processes, with a progress bar.
-
-    Args:
-        function: A function that can be pickled.
-        items: Its arguments.
-        worker_count: Number of processes; 0 uses the calling process.
-        description: The label of the progress bar.
-
-    Yields:
-        The results, in order.
-    """
+    """Yield `function` of each item, in order, from data loading processes, with a progress bar."""
     dataloader = create_dataloader(
         _MappedDataset(function, items), worker_count, batch_size=_ITEMS_PER_TASK, collate_fn=list
     )
