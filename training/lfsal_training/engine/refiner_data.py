@@ -24,7 +24,7 @@ from lfsal_training.engine.data_setup import SampleSplits, TrainingData, create_
 from lfsal_training.engine.device import ProcessLayout
 from lfsal_training.evaluation.validation import ValidationItem
 
-_MAX_HAIR_STYLE_COUNT = 800
+_MAX_HAIR_STYLE_COUNT = 500
 _MAX_STUDENT_ERROR = 0.08
 """A crop in which the student mislabels more than this fraction mostly adds gradient noise."""
 _MIN_SAMPLING_WEIGHT = 0.05
