@@ -56,6 +56,18 @@ def test_teacher_labels_each_image_once_across_runs(unlabeled_directory, tmp_pat
     assert load_checkpoint(path).header.training["teacher"] == load_checkpoint(TEACHER).sha256
 
 
+def test_teacher_without_a_scheme_labels_only_unlabeled_images(
+    data, unlabeled_directory, tmp_path, cache
+):
+    changes = [f"train.init={TEACHER}", f"distil.teacher={TEACHER}", "distil.sfd=0"]
+    recipe = load_recipe("distill", [*changes, "train.epochs=2", "train.batch=4"])
+
+    train(recipe, [data], tmp_path / "run", unlabeled=[unlabeled_directory])
+
+    assert len(list(cache.glob("lfsal/teacher-outputs/*/*"))) == 30
+    assert read_log(tmp_path / "run")[-1]["teacher_s_measure"] > 0.9
+
+
 def test_batches_mix_labeled_and_unlabeled_samples(
     data, unlabeled_directory, tmp_path, monkeypatch
 ):

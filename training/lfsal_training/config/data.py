@@ -62,7 +62,7 @@ class RefinerDataConfig(BaseConfig, frozen=True):
     Attributes:
         student: Name or path of the model whose coarse logits the refiner learns to correct.
         crop_size: Width and height of the training views after those of `train.sizes`.
-        echo_count: Number of steps that use each batch. On a CPU a batch costs as much as a step.
+        echo_count: Number of steps that use each batch. On a CPU a batch costs two steps.
     """
 
     student: str = DEFAULT_MODEL

@@ -73,7 +73,7 @@ class TrainingDataset(Dataset[SampleArrays]):
         self._augment_pixels(arrays, rng)
         arrays["has_mask"] = _make_flag(self._has_mask(key.sample_index))
 
-        if self.teacher_outputs:
+        if self.teacher_outputs and self.teacher_fields:
             # Cached logits can follow only an affine transform. Other views get placeholders.
             arrays["has_teacher_output"] = _make_flag(transform is not None)
             transform = transform or AffineTransform.sample(key.size, self.config, rng)

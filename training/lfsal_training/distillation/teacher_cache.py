@@ -39,14 +39,16 @@ class TeacherCache:
     Attributes:
         paths: The file of each sample.
         pseudo_label_temperature: Divides the logits in `read_pseudo_label`.
+        first_index: The index of the sample whose file is the first of `paths`.
     """
 
     paths: Sequence[Path]
     pseudo_label_temperature: float = 1
+    first_index: int = 0
 
     def read_logits(self, index: int) -> dict[str, FloatArray]:
         """Read sample `index`'s logits by scheme: h x w x C maps, and 1 x 1 x 12 for "afd"."""
-        arrays = safetensors.numpy.load(self.paths[index].read_bytes())
+        arrays = safetensors.numpy.load(self.paths[index - self.first_index].read_bytes())
         # PyTorch converts from fp16 several times faster than NumPy.
         return {name: torch.from_numpy(array).float().numpy() for name, array in arrays.items()}
 

@@ -157,18 +157,22 @@ def create_training_data(
     """
     render_config = recipe.render or RenderConfig()
 
-    def cache_outputs(samples: Sequence[SamplePaths], temperature: float = 1) -> TeacherCache:
+    def cache_outputs(
+        samples: Sequence[SamplePaths], temperature: float = 1, first_index: int = 0
+    ) -> TeacherCache:
         assert teacher is not None
         start_fraction = layout.rank / layout.world_size
         paths = cache_teacher_outputs(
             teacher, samples, render_config, start_fraction, worker_count, device
         )
-        return TeacherCache(paths, temperature)
+        return TeacherCache(paths, temperature, first_index)
 
     teacher_outputs = None
     if cached_schemes is not None and (cached_schemes or splits.unlabeled):
         temperature = recipe.distillation.pseudo_label_temperature
-        teacher_outputs = cache_outputs(splits.training, temperature)
+        # Without a scheme, the teacher only labels the images that have no mask.
+        first_index = 0 if cached_schemes else len(splits.labeled)
+        teacher_outputs = cache_outputs(splits.training[first_index:], temperature, first_index)
     size = model.config.size
     dataset = TrainingDataset(
         splits.training,
