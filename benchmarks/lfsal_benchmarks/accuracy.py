@@ -46,17 +46,9 @@ def get_worker_count() -> int:
 
 
 def load_model(model: ModelNameOrPath, device: str = "cpu") -> LoadedModel:
-    """Load a model for concurrent calls from `get_worker_count()` threads, which share the CPUs.
+    """Return a model for calls from `get_worker_count()` threads, which share the CPUs.
 
-    Args:
-        model: A pretrained model name, a checkpoint or an exported file.
-        device: A result of `select_device`. An exported file always runs on the CPU.
-
-    Returns:
-        The argument of `SaliencyEvaluator.from_model`.
-
-    Raises:
-        ModelError: If `model` cannot be found or loaded.
+    `device` is a result of `select_device`. An exported file always runs on the CPU.
     """
     path = resolve_model_path(model)
     thread_count = get_cpu_count() // get_worker_count()
@@ -95,11 +87,7 @@ class _ThreadLocalBackend:
 
 
 class EvaluationDataset:
-    """A dataset's test split, which is validated once for all the sources scored on it.
-
-    Args:
-        path: `DIR`, or `DIR@LIST`.
-    """
+    """The test split of `DIR` or `DIR@LIST`, validated once for all the sources scored on it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -139,18 +127,7 @@ class SaliencyEvaluator:
 
     @classmethod
     def from_model(cls, model: LoadedModel, dataset: EvaluationDataset) -> Self:
-        """Create an evaluator for an RGB model or a light-field teacher.
-
-        Args:
-            model: A result of `load_model`, or any predictor.
-            dataset: The samples to score.
-
-        Returns:
-            The evaluator. For a teacher, `metadata["stacks"]` is the origin of the focal stacks.
-
-        Raises:
-            DatasetError: If the dataset is invalid.
-        """
+        """Create an evaluator. For a teacher, `metadata["stacks"]` is the origin of its stacks."""
         if isinstance(model, Checkpoint):
             return cls._from_light_field_checkpoint(model, dataset.path)
         return cls(
@@ -163,18 +140,7 @@ class SaliencyEvaluator:
 
     @classmethod
     def from_maps(cls, maps_directory: Path, dataset: EvaluationDataset) -> Self:
-        """Create an evaluator for precomputed saliency maps.
-
-        Args:
-            maps_directory: Grayscale images or cutouts, named like the dataset's images or masks.
-            dataset: The samples to score.
-
-        Returns:
-            The evaluator.
-
-        Raises:
-            DatasetError: If the dataset is invalid, or a mask does not have exactly one map.
-        """  # noqa: DOC501 (ruff takes `from_problems` for an exception class.)
+        """Create an evaluator for gray maps or cutouts, named like the images or the masks."""
         samples = dataset.load_samples(())
         paths = sorted(filter(is_image_file, maps_directory.rglob("*")))
         paths_by_name = index_by_name(paths, maps_directory)
@@ -228,14 +194,9 @@ class SaliencyEvaluator:
     def accumulate_metrics(
         self, output_paths: Sequence[Path] = (), worker_count: int | None = None
     ) -> SaliencyMetrics:
-        """Score the samples concurrently.
+        """Return the metrics in sample order, so that they do not depend on thread scheduling.
 
-        Args:
-            output_paths: For each sample, the file to write its saliency map to. May be empty.
-            worker_count: Number of threads. Defaults to `get_worker_count()`.
-
-        Returns:
-            The metrics, with the samples in order, so they do not depend on thread scheduling.
+        Each sample's saliency map is written to `output_paths`, unless that is empty.
         """
 
         def score_sample(index: int) -> tuple[int, ImageScores]:

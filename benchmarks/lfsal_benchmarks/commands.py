@@ -64,12 +64,7 @@ def evaluate(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Compare models, or directories of saliency maps, on datasets with the papers' metrics.
-
-    Raises:
-        LfsalError: If there is no model and no directory of maps, or an output would overwrite a
-            protected file.
-    """
+    """Compare models, or directories of saliency maps, on datasets with the papers' metrics."""
     if not sources:
         raise LfsalError("at least one --model or --maps is required")
     with require_extra("bench", "lfsal evaluate"):
@@ -162,11 +157,7 @@ def bench_android(
     overwrite: bool,
     as_json: bool,
 ) -> int:
-    """Measure TFLite files on an Android device, through adb.
-
-    Returns:
-        The exit status: 0 if every file ran with every delegate, otherwise 1.
-    """
+    """Measure TFLite files on an Android device, through adb. Exit with 1 if any fails."""
     from lfsal_benchmarks.android.runner import benchmark_on_device
     from lfsal_benchmarks.reporting.report import BenchmarkReport, print_run
 

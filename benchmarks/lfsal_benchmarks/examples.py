@@ -30,16 +30,9 @@ def select_example_indices(sample_count: int) -> list[int]:
 
 
 def load_example(evaluators: Sequence[SaliencyEvaluator], index: int, size: int) -> Example:
-    """Load one sample, and compute its saliency map from each source.
+    """Return thumbnails of sample `index`, with a longer side of `size`, and one map per source.
 
-    Args:
-        evaluators: Sources on the same dataset.
-        index: The sample's index.
-        size: The longer side of the thumbnails, in pixels.
-
-    Returns:
-        The thumbnails. The image is gray if it is missing or unreadable, which scoring precomputed
-        maps allows.
+    The image is gray if it is missing or unreadable, which scoring precomputed maps allows.
     """
     sample = evaluators[0].samples[index]
     mask = read_sample_mask(sample)

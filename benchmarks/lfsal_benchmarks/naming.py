@@ -15,13 +15,9 @@ def to_display_path(path: Path) -> Path:
 
 
 def make_unique_names(paths: Sequence[Path]) -> list[str]:
-    """Name each path by its last component, and by as many parents as distinguish it.
+    """Return each path's last component, with as many parents as distinguish it.
 
-    Args:
-        paths: Paths with a common base directory, or absolute paths.
-
-    Returns:
-        Distinct names, such as `a/student` and `b/student`. A repeated path is numbered.
+    For example, `a/student` and `b/student`. A repeated path is numbered.
     """
     names = []
     occurrence_counts: Counter[str] = Counter()

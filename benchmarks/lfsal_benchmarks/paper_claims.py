@@ -75,14 +75,7 @@ class ClaimsReport(TypedDict):
 
 @dataclass(frozen=True)
 class Measurements:
-    """Measured values, by recipe name. The field names are JSON keys.
-
-    Attributes:
-        mb: Size of the fp32 parameters, in megabytes.
-        cpu_ms: Median CPU latency in milliseconds.
-        gpu_ms: Median GPU latency in milliseconds; empty if no GPU was requested.
-        gpu_peak_mb: Peak GPU memory in megabytes; empty if no GPU was requested.
-    """
+    """Sizes of the fp32 parameters and median latencies, by recipe name. Fields are JSON keys."""
 
     mb: dict[str, float]
     cpu_ms: dict[str, float]
@@ -97,19 +90,7 @@ class Measurements:
 def verify_claims(
     use_cuda: bool = False, thread_count: int | None = None, include_gfrnet: bool = False
 ) -> ClaimsReport:
-    """Measure the paper's networks and the default model, and evaluate each claim.
-
-    Args:
-        use_cuda: Whether to measure on the current CUDA device as well as on the CPU.
-        thread_count: Number of CPU threads. Defaults to the CPU count.
-        include_gfrnet: Whether to measure GFRNet too.
-
-    Returns:
-        The system information, the method, one row per claim and the raw measurements.
-
-    Raises:
-        LfsalError: If `use_cuda` is true and no CUDA device is available.
-    """
+    """Measure the paper's networks and the default model, and evaluate each claim."""
     if use_cuda and not torch.cuda.is_available():
         raise LfsalError("--device cuda: PyTorch finds no CUDA device; use --device cpu")
     thread_count = thread_count or get_cpu_count()
@@ -136,19 +117,7 @@ def verify_claims(
 
 
 def score_pretrained_models(dataset_path: Path, device: str) -> dict[str, ComparisonTable]:
-    """Score every installed pretrained model.
-
-    Args:
-        dataset_path: A labelled dataset: `DIR`, or `DIR@LIST`.
-        device: The PyTorch device type.
-
-    Returns:
-        Under `rgb`, the RGB models and, for one of the papers' test sets, the published rows. Under
-        `focal_stack`, the teachers that require a focal stack, if any are installed.
-
-    Raises:
-        LfsalError: If the dataset is invalid, or `device` is unavailable.
-    """
+    """Return the scores of the installed RGB models, and of the teachers that require a stack."""
     installed_names = list_pretrained_checkpoints()
     names = [name for name in (DEFAULT_MODEL, *OPTIONAL_MODELS) if name in installed_names]
     evaluations = plan_evaluations([dataset_path], names, device)
@@ -175,14 +144,7 @@ def describe_method(system_info: SystemInfo) -> str:
 
 
 def evaluate_paper_claims(measurements: Measurements) -> Iterator[ClaimRow]:
-    """Compare `measurements` with the paper. Frame rates depend on hardware and get no verdict.
-
-    Args:
-        measurements: Must include `focal`, `vgg16` and `resnet18`.
-
-    Yields:
-        One row per claim and, for speed claims, per measured device.
-    """
+    """Compare `measurements` with the paper. Frame rates depend on hardware and get no verdict."""
     latencies_by_device = measurements.get_latencies_by_device()
 
     def make_size_row(label: str, name: str, expected_mb: float) -> ClaimRow:
@@ -218,14 +180,7 @@ def evaluate_paper_claims(measurements: Measurements) -> Iterator[ClaimRow]:
 
 
 def compare_other_models(measurements: Measurements) -> Iterator[ClaimRow]:
-    """Compare the models that are not in the paper with the teacher.
-
-    Args:
-        measurements: Must include `focal`.
-
-    Yields:
-        Size and speed rows for each remaining model.
-    """
+    """Compare the models that are not in the paper with the teacher."""
     for name, label in _OTHER_MODEL_LABELS.items():
         if name not in measurements.mb:
             continue

@@ -10,14 +10,9 @@ type ResultRow = dict[str, Any]
 
 
 class Gallery(TypedDict):
-    """A grid of thumbnails in the HTML report, with one column per sample.
+    """A grid in the HTML report: one Base64 WebP for each row label and sample name.
 
-    Attributes:
-        title: The heading.
-        sample_names: The name of each column.
-        row_labels: The name of each row.
-        thumbnails: For each row, one Base64 WebP per column.
-        scores: The S-measure of each column, if the gallery shows one model.
+    `scores` has each sample's S-measure, if the gallery shows one model.
     """
 
     title: str

@@ -50,16 +50,10 @@ def evaluate_teacher(
     use_focal_stack: bool = True,
     use_depth: bool = True,
 ) -> AblationScores:
-    """Score a light-field teacher, optionally with inputs ablated.
+    """Return a teacher's scores and slice statistics, with inputs ablated.
 
-    Args:
-        teacher: A checkpoint whose model takes a focal stack.
-        samples: The labelled samples.
-        use_focal_stack: If false, every slice is replaced with the all-in-focus image.
-        use_depth: If false, the depth input, which is redundant with the stack, is constant.
-
-    Returns:
-        The saliency metrics and the slice statistics.
+    Without `use_focal_stack`, every slice is the all-in-focus image. Without `use_depth`, the depth
+    input, which is redundant with the stack, is constant.
     """
     model = teacher.model
     metrics = SaliencyMetrics()

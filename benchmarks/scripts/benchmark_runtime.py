@@ -66,18 +66,7 @@ def print_comparisons(comparisons: Sequence[Comparison], as_json: bool) -> None:
 def benchmark_small_images(
     predictors: Sequence[lfsal.Predictor], image_paths: Sequence[Path]
 ) -> Iterator[Comparison]:
-    """Compare file-to-mask latency with model-only latency.
-
-    Args:
-        predictors: The models to measure.
-        image_paths: Candidate images. The first 50 of size 400 x 300 are used.
-
-    Yields:
-        One comparison per predictor.
-
-    Raises:
-        LfsalError: If no image has the size 400 x 300.
-    """
+    """Compare file-to-mask with model-only latency, on the first 50 images of size 400 x 300."""
     paths = [path for path in image_paths if DecodedImage(path).size == (400, 300)][:50]
     if not paths:
         raise LfsalError(f"none of the {len(image_paths)} images has the size 400x300")
@@ -102,19 +91,7 @@ def benchmark_small_images(
 def benchmark_large_jpeg(
     predictor: lfsal.Predictor, image_path: Path, peer_path: Path | None
 ) -> Iterator[Comparison]:
-    """Measure each output type on a 12-megapixel JPEG.
-
-    Args:
-        predictor: The model to measure.
-        image_path: An image with a salient object, which is resized to 12 megapixels.
-        peer_path: A third-party model for an additional baseline, or None.
-
-    Yields:
-        One comparison per output type and baseline.
-
-    Raises:
-        LfsalError: If the mean of the predicted mask is below `MIN_MASK_MEAN`.
-    """
+    """Measure each output type on `image_path` at 12 megapixels. `peer_path` adds a baseline."""
     jpeg = _encode_resized_image(image_path, megapixels=12)
     mask_mean = predictor.predict(jpeg).mask.mean()
     if mask_mean < MIN_MASK_MEAN:

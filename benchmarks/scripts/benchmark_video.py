@@ -112,11 +112,7 @@ def benchmark_length(video_path: Path, long_path: Path, output_path: Path) -> It
     JSON_ARGUMENT,
 )
 def main(frame_directory: Path, as_json: bool) -> None:
-    """Measure the speed and the memory of video processing against baselines.
-
-    Raises:
-        LfsalError: `frame_directory` has fewer than `FRAME_COUNT` images.
-    """
+    """Measure the speed and the memory of video processing against baselines."""
     image_paths = sorted(filter(is_image_file, frame_directory.iterdir()))[:FRAME_COUNT]
     if len(image_paths) < FRAME_COUNT:
         raise LfsalError(f"{frame_directory} has {len(image_paths)} images, expected {FRAME_COUNT}")

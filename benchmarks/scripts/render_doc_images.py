@@ -40,14 +40,7 @@ type OutputFunction = Callable[[Image.Image], Image.Image]
 def render_comparison(
     image_names: Sequence[str], compute_output: OutputFunction, row_height: int, output_path: Path
 ) -> None:
-    """Write a two-row grid with sample images above their model outputs.
-
-    Args:
-        image_names: File stems of sample images, one per column.
-        compute_output: Maps an input image to the image shown below it.
-        row_height: Height of each row in pixels.
-        output_path: The JPEG file to write.
-    """
+    """Write a two-row grid with sample images above their model outputs."""
     columns = []
     for name in image_names:
         image = _load_sample_image(name)
@@ -58,13 +51,7 @@ def render_comparison(
 
 
 def render_effects(predictor: lfsal.Predictor, height: int, output_path: Path) -> None:
-    """Write one row in which a cutout, a blur and a crop each follow their input.
-
-    Args:
-        predictor: The model.
-        height: Height of the row in pixels.
-        output_path: The JPEG file to write.
-    """
+    """Write one row in which a cutout, a blur and a crop each follow their input."""
     renderers: dict[str, Callable[[lfsal.Result], Image.Image]] = {
         "wine": lambda result: result.cutout(CUTOUT_BACKGROUND, aspect=4 / 5, margin=0.08),
         "portrait": lfsal.Result.blur,
@@ -96,15 +83,9 @@ def _load_sample_image(name: str) -> Image.Image:
 
 
 def make_mask_function(model_name: str, default_predictor: lfsal.Predictor) -> OutputFunction:
-    """Create a function that predicts a mask with a pretrained checkpoint.
+    """Return a function that predicts a mask with a pretrained checkpoint.
 
-    Args:
-        model_name: A pretrained model name.
-        default_predictor: Provides the foreground from which depth is synthesized, to render a
-            focal stack for a light-field model.
-
-    Returns:
-        A function from an RGB image to a mask of the same size.
+    For a light-field model, depth is synthesized from the mask of `default_predictor`.
     """
     checkpoint = load_checkpoint(model_name)
     model = checkpoint.model

@@ -38,15 +38,7 @@ def update_tables(markdown: str) -> str:
 
 
 def summarize_export_loss(rows: Sequence[ResultRow]) -> ResultRow:
-    """Reduce the scores of one checkpoint and its exports to a single row.
-
-    Args:
-        rows: The rows of `lfsal bench`: one for the checkpoint, and one for each exported file.
-
-    Returns:
-        The checkpoint's name and S-measure. For each precision, the largest decrease in S-measure
-        among the formats, or zero if none scores below the checkpoint.
-    """
+    """Return a checkpoint's S-measure, and its largest decrease among each precision's exports."""
     (checkpoint_row,) = (row for row in rows if row["model"].endswith(".safetensors"))
     export_rows = [row for row in rows if row is not checkpoint_row]
     checkpoint_score = checkpoint_row["s_measure"]
@@ -90,14 +82,7 @@ def _get_rows(result: list[ResultRow] | dict[str, Any]) -> list[ResultRow]:
 
 
 def _filter_rows(rows: list[ResultRow], columns: Sequence[str]) -> list[ResultRow]:
-    """Apply the `KEY=VALUE,VALUE` filters in `columns`.
-
-    Returns:
-        The rows that match every filter, in their original order.
-
-    Raises:
-        ValueError: A value matches no row, which would otherwise drop it from the table unnoticed.
-    """
+    """Apply the `KEY=VALUE,VALUE` filters. A value that matches no row would go unnoticed."""
     for column in columns:
         key, separator, value_list = column.partition("=")
         if not separator:

@@ -30,29 +30,12 @@ def argument(*names: str, **options: Any) -> Argument:
 
 
 def make_output_argument(help_text: str, required: bool = True, **options: Any) -> Argument:
-    """Declare the `-o/--out` option, which the command function receives as `out`.
-
-    Args:
-        help_text: The option's description in `--help`.
-        required: Whether omitting the option is a usage error.
-        **options: Additional keyword arguments for `ArgumentParser.add_argument`.
-
-    Returns:
-        The declaration, to be passed to `command`.
-    """
+    """Declare the `-o/--out` option, which the command function receives as `out`."""
     return argument("-o", "--out", type=Path, required=required, help=help_text, **options)
 
 
 def make_int_parser(minimum: int, maximum: int | None = None) -> Callable[[str], int]:
-    """Create an argparse `type` function for integers in a range.
-
-    Args:
-        minimum: The smallest accepted value.
-        maximum: The largest accepted value, if there is one.
-
-    Returns:
-        A function that parses a string, and raises `ArgumentTypeError` if it is invalid.
-    """
+    """Create an argparse `type` function for integers from `minimum` to `maximum`, inclusive."""
 
     def parse_int(text: str) -> int:
         try:

@@ -14,11 +14,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def create_progress_bar() -> Progress:
-    """Create a progress bar on stderr.
-
-    Returns:
-        A progress bar that is erased on exit, and disabled if stderr is not a terminal.
-    """
+    """Create a progress bar on stderr that is erased on exit, and hidden without a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -32,14 +28,7 @@ def create_progress_bar() -> Progress:
 
 
 def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Print a table on stdout, without truncating cells to the terminal width.
-
-    The first column and text columns are left-aligned; numeric columns are right-aligned.
-
-    Args:
-        columns: The column headers.
-        rows: The rows, each with one formatted cell per column.
-    """
+    """Print a table on stdout, without truncating cells. Numeric columns are right-aligned."""
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(columns):
         is_text_column = index == 0 or any(row[index][:1].isalpha() for row in rows)
@@ -50,12 +39,7 @@ def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
-    """Print key-value pairs on stdout.
-
-    Args:
-        fields: The values by key. Must not be empty.
-        as_json: Print one JSON object instead of one line per key with floats at four decimals.
-    """
+    """Print `fields` on stdout, as one line per key or as one JSON object."""
     if as_json:
         print(json.dumps(fields))
         return

@@ -22,15 +22,7 @@ class MissingMetadataError(ModelError):
 
 
 def summarize_error(error: BaseException) -> str:
-    """Reduce an exception to a single line.
-
-    Args:
-        error: Any exception.
-
-    Returns:
-        The first line of its `strerror`, message or class name, whichever is first non-empty.
-        For a `MemoryError`, `out of memory`.
-    """
+    """Return the first line of an exception's `strerror`, message or class name."""
     if isinstance(error, MemoryError):
         return "out of memory"
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
@@ -39,17 +31,7 @@ def summarize_error(error: BaseException) -> str:
 
 @contextmanager
 def wrap_model_errors(path: Path) -> Iterator[None]:
-    """Convert exceptions from loading a model to a `ModelError` that starts with `path`.
-
-    Args:
-        path: The model file that the block reads.
-
-    Raises:
-        ModelError: The block raised a `ModelError`, whose subclass is preserved, or a third-party
-            exception.
-        LfsalError: Any other subclass propagates unchanged.
-        ImportError: Propagates unchanged, for `require_extra` to handle.
-    """
+    """Prefix `path` to a `ModelError`, and convert a third-party exception to one."""
     try:
         yield
     except ModelError as error:
@@ -65,15 +47,7 @@ def wrap_model_errors(path: Path) -> Iterator[None]:
 
 @contextmanager
 def require_extra(extra: str, feature_name: object) -> Iterator[None]:
-    """Convert a missing optional dependency to an error that gives the install command.
-
-    Args:
-        extra: The extra in `pyproject.toml` that provides the block's imports.
-        feature_name: The command, configuration key or file that requires the extra.
-
-    Raises:
-        LfsalError: The block raised `ModuleNotFoundError`.
-    """
+    """Convert a missing module to an `LfsalError` that gives the command to install `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -31,16 +31,7 @@ _TERMINATION_SIGNALS = [number for number in signal.Signals if number.name in ("
 def validate_outputs(
     output_paths: Iterable[Path], input_paths: Iterable[Path] = (), overwrite: bool = False
 ) -> None:
-    """Check that a command may write all of its outputs.
-
-    Args:
-        output_paths: The files to be written.
-        input_paths: The files to be read.
-        overwrite: Whether files that are not unedited outputs may be replaced.
-
-    Raises:
-        LfsalError: An output is protected. The message names the first one.
-    """
+    """Raise an `LfsalError` for the first of `output_paths` that must not be replaced."""
     for message in find_output_conflicts(output_paths, input_paths, overwrite).values():
         raise LfsalError(message)
 
@@ -89,11 +80,7 @@ def is_replaceable(path: Path) -> bool:
 
 
 def embed_checksum(content: memoryview | mmap.mmap) -> int:
-    """Write the checksum of a file's `content` into its `CHECKSUM_PLACEHOLDER`, in place.
-
-    Returns:
-        The offset of the end of the placeholder.
-    """
+    """Replace the digits of the `CHECKSUM_PLACEHOLDER` in `content`, and return their end."""
     match = _CHECKSUM_PATTERN.search(content)
     assert match is not None
     content[match.start(1) : match.end(1)] = _compute_checksum(content, match)
@@ -102,14 +89,9 @@ def embed_checksum(content: memoryview | mmap.mmap) -> int:
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
-    """Write a file through a temporary path, so that readers never see partial content.
+    """Yield a temporary path that is renamed to `path` if the block succeeds, and else deleted.
 
-    Args:
-        path: The destination. Missing parent directories are created.
-
-    Yields:
-        A temporary path in the same directory. It is renamed to `path` if the block succeeds, and
-        deleted otherwise.
+    Missing parent directories are created.
 
     Raises:
         OSError: Writing failed. Its `filename` is `path`, not the temporary path or None.
@@ -173,14 +155,7 @@ def exit_on_termination() -> Iterator[None]:
 
 @contextmanager
 def lock_directory(directory: Path) -> Iterator[None]:
-    """Hold an exclusive lock, which the operating system releases if the process dies.
-
-    Args:
-        directory: The directory to lock. It is created if it does not exist.
-
-    Raises:
-        LfsalError: The lock is already held.
-    """
+    """Create and lock `directory`, or fail if it is locked. The lock ends with the process."""
     import filelock  # Deferred: `lfsal predict` takes no lock.
 
     directory.mkdir(parents=True, exist_ok=True)

@@ -52,14 +52,7 @@ class ModelInfo:
     licence: str
 
     def to_json(self, checksum: str | None = None) -> str:
-        """Serialize the metadata.
-
-        Args:
-            checksum: The value of `CHECKSUM_KEY`, or None to omit the key.
-
-        Returns:
-            A JSON object with one key per field, followed by the checksum.
-        """
+        """Return a JSON object with one key per field, followed by `checksum` if it is given."""
         fields = dataclasses.asdict(self)
         if checksum is not None:
             fields[CHECKSUM_KEY] = checksum
@@ -67,37 +60,14 @@ class ModelInfo:
 
     @classmethod
     def from_json(cls, text: str | bytes | None) -> ModelInfo:
-        """Parse the metadata entry of an exported file, ignoring unknown keys.
-
-        Args:
-            text: The entry's value, or None if the file has no entry.
-
-        Returns:
-            The parsed metadata.
-
-        Raises:
-            MissingMetadataError: `text` is None or empty.
-            ModelError: `format_version` is greater than `REFINER_FORMAT_VERSION`.
-        """
+        """Parse the metadata entry of an exported file, ignoring unknown keys."""
         fields = parse_versioned_json(text, REFINER_FORMAT_VERSION)
         fields.setdefault("kind", cls.kind)
         return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls)})
 
 
 def parse_versioned_json(text: str | bytes | None, max_version: int) -> dict[str, Any]:
-    """Parse a file's `lfsal` metadata entry and check its `format_version`.
-
-    Args:
-        text: The entry's value, or None if the file has no entry.
-        max_version: The highest `format_version` that the caller supports.
-
-    Returns:
-        The parsed JSON object.
-
-    Raises:
-        MissingMetadataError: `text` is None or empty.
-        ModelError: `format_version` is greater than `max_version`.
-    """
+    """Parse a file's `lfsal` metadata entry, whose `format_version` is at most `max_version`."""
     if not text:
         raise MissingMetadataError(
             f"metadata key '{METADATA_KEY}' is missing: "

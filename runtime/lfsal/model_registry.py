@@ -35,17 +35,7 @@ def list_pretrained_checkpoints() -> dict[str, Path]:
 
 
 def resolve_model_path(model: ModelNameOrPath) -> Path:
-    """Resolve a model name or path to an existing file.
-
-    Args:
-        model: A pretrained model name, or the path of a model file.
-
-    Returns:
-        The checkpoint path for a name; otherwise `model` as a `Path`.
-
-    Raises:
-        ModelError: `model` is neither an installed pretrained model nor an existing file.
-    """
+    """Return the checkpoint of a pretrained model's name, or else `model` as an existing path."""
     checkpoint_paths = list_pretrained_checkpoints()
     if isinstance(model, str) and model in checkpoint_paths:
         return checkpoint_paths[model]

@@ -19,23 +19,10 @@ OUTPUT_TYPES = ("mask", "cutout", "overlay", "crop", "blur")
 
 
 class OutputOptions(NamedTuple):
-    """The output options. None means that an option was not given.
+    """The options of `lfsal predict`, which its `--help` describes. None means not given.
 
-    Attributes:
-        output_type: One of `OUTPUT_TYPES`.
-        background: A cutout's background.
-        refine: Whether to use the matte instead of the mask.
-        aspect: The width of a crop or a trimmed cutout, divided by its height.
-        size: The width and height of a crop or a trimmed cutout.
-        margin: The space around the subject in a crop or a trimmed cutout.
-        blur_radius: The strength of a blur.
-        points: Points on the subjects to keep.
-        box: The part of the input in which to find the subject.
-        largest: Whether to keep only the largest subject.
-        image_format: A key of `SUFFIXES_BY_FORMAT`.
-        quality: The quality of a JPEG or of a lossy WebP.
-        overwrite: Whether to replace files that are not unedited outputs.
-        protected_paths: The background's file, which is never replaced.
+    `aspect` is the width divided by the height. `protected_paths` has the background's file, which
+    is never replaced.
     """
 
     output_type: str
@@ -65,11 +52,7 @@ class OutputOptions(NamedTuple):
         return {name: value for name, value in arguments.items() if value}
 
     def validate(self) -> None:
-        """Check that the options are in range and apply to `output_type`.
-
-        Raises:
-            LfsalError: An option is invalid.
-        """
+        """Check that the options are in range and apply to `output_type`."""
         for flag, value, output_types in (
             ("--background", self.background, ("cutout",)),
             ("--aspect", self.aspect, ("crop", "cutout")),

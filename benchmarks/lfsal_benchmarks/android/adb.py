@@ -20,15 +20,7 @@ class AdbError(LfsalError):
 
 
 class AdbDevice:
-    """A connected Android device. Every method raises `AdbError` if adb fails or times out.
-
-    Args:
-        serial: The device's serial number. Defaults to `ANDROID_SERIAL`, or else to the only
-            connected device.
-
-    Raises:
-        AdbError: If adb is not installed, or the device is missing, ambiguous or not ready.
-    """
+    """A connected device: `serial`, or else `ANDROID_SERIAL`, or else the only one."""
 
     def __init__(self, serial: str | None = None) -> None:
         self._command_prefix = [_find_adb()]
@@ -36,17 +28,9 @@ class AdbDevice:
         self._command_prefix += ["-s", serial]
 
     def run_shell(self, *arguments: object, check: bool = True) -> str:
-        """Run a command on the device.
+        """Return the stdout and stderr of a command on the device. Each argument is quoted.
 
-        Args:
-            *arguments: The program and its arguments. Each is quoted for the device's shell.
-            check: Whether a non-zero exit status of the program is an error.
-
-        Returns:
-            The combined stdout and stderr.
-
-        Raises:
-            AdbError: If adb fails or times out, or if `check` is true and the program fails.
+        `AdbError` is raised if adb fails, or if `check` is true and the exit status is not 0.
         """
         return self._run_adb("shell", shlex.join(map(str, arguments)), check=check)
 

@@ -25,18 +25,10 @@ _UNSUPPORTED_OPS_PATTERN = re.compile(
 
 
 def parse_benchmark_model_output(output: str, delegate: str = "cpu") -> DeviceResult:
-    """Extract the metrics from the log of `benchmark_model`.
+    """Return the metrics in the log, with None for those that it lacks, or an `error`.
 
     The tool falls back to the CPU with at most a warning. So a GPU run has metrics only if the log
     shows that the GPU delegate took some of the graph.
-
-    Args:
-        output: The log of TensorFlow Lite's build, whose summary is in microseconds, or of
-            LiteRT's build, whose summary is in milliseconds.
-        delegate: The delegate that was requested, `cpu` or `gpu`.
-
-    Returns:
-        The metrics, with None for those that the log lacks, or an `error`.
     """
     metrics = _parse_metrics(output)
     op_counts = _parse_op_counts(output, delegate)

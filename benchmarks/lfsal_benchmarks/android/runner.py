@@ -36,24 +36,9 @@ def benchmark_on_device(
     serial: str | None,
     executable_path: Path | None,
 ) -> BenchmarkRun:
-    """Measure each model with each delegate on an Android device.
+    """Return one row per model and delegate. A failed one has no metrics, and its cause in `note`.
 
-    Args:
-        model_paths: TFLite files.
-        delegates: `cpu`, `gpu` or both.
-        thread_count: Number of inference threads.
-        serial: The device's serial number, or None for the default device.
-        executable_path: A build of Google's `benchmark_model`, or None to use the demo app.
-            The libraries next to it that match `GPU_LIBRARY_PATTERN` are pushed with it.
-
-    Returns:
-        The device information and one row per model and delegate. If a model fails to run, its
-        row has None for each metric and the cause in `note`. If the GPU delegate takes only some
-        of the ops, the row's `runtime` is "TFLite GPU+CPU".
-
-    Raises:
-        LfsalError: If a file is not a TFLite file, or does not match its checksum.
-        AdbError: If the device or the demo app is unavailable.
+    `executable_path` is a build of Google's `benchmark_model`, or None to use the demo app.
     """
     for path in model_paths:
         _validate_tflite_file(path)

@@ -21,14 +21,8 @@ type Source = str | Path
 class Evaluation:
     """One source on one dataset, validated and ready to score.
 
-    Attributes:
-        dataset_name: The dataset's unique name in tables and figures.
-        dataset_path: `DIR`, or `DIR@LIST`.
-        published_name: The papers' name for the dataset, if it is one of their test sets.
-        method: The source's unique name in tables and figures.
-        source_path: The model file, or the value of `--maps`.
-        evaluator: The source and the samples.
-        worker_count: Number of threads, or None for the default.
+    `dataset_name` and `method` are unique names for tables and figures. `published_name` is the
+    papers' name for the dataset, if it is one of their test sets.
     """
 
     dataset_name: str
@@ -66,18 +60,9 @@ class EvaluationResult:
 def plan_evaluations(
     dataset_paths: Sequence[Path], sources: Sequence[Source], device: str | None = None
 ) -> list[Evaluation]:
-    """Load each model and validate each dataset once, so that errors precede any scoring.
+    """Return one evaluation per dataset and source, grouped by dataset.
 
-    Args:
-        dataset_paths: Labelled datasets, each `DIR` or `DIR@LIST`.
-        sources: The models and directories of maps.
-        device: The device for checkpoints, as in `select_device`.
-
-    Returns:
-        One evaluation per dataset and source, grouped by dataset.
-
-    Raises:
-        LfsalError: If the device, a model, a dataset or a directory of maps is invalid.
+    Each model is loaded and each dataset is validated once, so that errors precede any scoring.
     """
     device = select_device(device)
     worker_count = 1 if device == "mps" else None  # PyTorch's MPS backend is not thread-safe.
@@ -114,11 +99,7 @@ def plan_evaluations(
 def _find_maps_directories(
     maps_directory: Path, datasets: dict[str, EvaluationDataset]
 ) -> dict[str, Path]:
-    """Return the directory of each dataset's maps: a subdirectory with its name, or the root.
-
-    Raises:
-        LfsalError: If samples of two datasets would be paired with the same map.
-    """
+    """Return the directory of each dataset's maps: a subdirectory with its name, or the root."""
     if len(datasets) == 1 and list_images(maps_directory):
         return dict.fromkeys(datasets, maps_directory)
 

@@ -40,14 +40,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def render_figure_files(results: Sequence[EvaluationResult]) -> dict[str, bytes]:
-    """Render the figures, with one panel per dataset.
-
-    Args:
-        results: The same methods on each dataset, grouped by dataset.
-
-    Returns:
-        The content of each file in `FIGURE_FILE_NAMES`.
-    """
+    """Return the content of each of `FIGURE_FILE_NAMES`. `results` must be grouped by dataset."""
     groups = [
         list(group)
         for _, group in itertools.groupby(results, lambda result: result.evaluation.dataset_name)

@@ -26,20 +26,8 @@ _REPORT_FILE_NAMES = (*TABLE_FILE_NAMES, *FIGURE_FILE_NAMES)
 class EvaluationOutputs:
     """The output files of one `lfsal evaluate` invocation, checked before any is written.
 
-    Args:
-        evaluations: The result of `plan_evaluations`. Its files are the inputs.
-        report_directory: The value of `--out`.
-        maps_directory: The value of `--save-maps`. Each of several sources gets a subdirectory such
-            as `1-mobile.onnx`, and within it, each of several datasets gets one.
-        per_image_path: The value of `--per-image`.
-        overwrite: Whether outputs may replace files that lfsal did not write.
-
-    Attributes:
-        map_paths: For each evaluation, one path per sample, or none without `maps_directory`.
-
-    Raises:
-        LfsalError: If an output would overwrite an input, another output, or without `overwrite`,
-            a file that lfsal did not write.
+    `map_paths` has one path per sample for each evaluation, or none without `maps_directory`. Each
+    of several sources gets a subdirectory such as `1-mobile.onnx`, and so does each dataset in it.
     """
 
     def __init__(

@@ -17,15 +17,7 @@ from lfsal_benchmarks.result_types import ResultRow
 def build_comparison_table(
     results: Sequence[ResultRow], table_ids: Sequence[str] = COMPARISON_TABLE_IDS
 ) -> ComparisonTable:
-    """Build a table of measured rows, followed by the published rows for the same test sets.
-
-    Args:
-        results: Objects of `lfsal evaluate --json`, as from `EvaluationResult.to_row`.
-        table_ids: The published tables to quote, as keys of `CITATIONS`.
-
-    Returns:
-        The table. Its notes state the sample counts and the caveats of its rows.
-    """
+    """Build a table of `results`, followed by the published rows for the same test sets."""
     scores_by_method: dict[str, dict[str, ResultRow]] = {}
     for result in results:
         scores_by_method.setdefault(result["method"], {})[result["data"]] = result

@@ -34,13 +34,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class ComparisonRow:
-    """The scores of one method.
-
-    Attributes:
-        method: The method's name.
-        scores: For each dataset, the scores by metric. Keys that are not metrics are ignored.
-        citation: The paper and table that the scores are quoted from. Empty if they are measured.
-    """
+    """The scores of one method, by dataset and metric. Only a quoted row has a `citation`."""
 
     method: str
     scores: Mapping[str, Mapping[str, float]]
@@ -58,13 +52,7 @@ class ComparisonRow:
 
 @dataclass(frozen=True)
 class ComparisonTable:
-    """Measured and quoted rows.
-
-    Attributes:
-        rows: The rows, in order.
-        metrics: The metrics to show for each dataset, as keys of `METRIC_TITLES`.
-        notes: Plain-text sentences to print below the table.
-    """
+    """Measured and quoted rows, the `metrics` to show for each dataset, and plain-text `notes`."""
 
     rows: Sequence[ComparisonRow]
     metrics: Sequence[str] = tuple(METRIC_TITLES)
@@ -82,15 +70,7 @@ class ComparisonTable:
         return [column for column in columns if self._list_scores(column)]
 
     def is_best(self, row: ComparisonRow, column: Column) -> bool:
-        """Check whether a row has the best of two or more scores in a column.
-
-        Args:
-            row: One of `rows`.
-            column: One of `columns`.
-
-        Returns:
-            True for every row that equals the best score at `DECIMAL_COUNT` decimals.
-        """
+        """Return whether `row` ties with the best of two or more scores, at `DECIMAL_COUNT`."""
         score = row.get_score(column)
         scores = self._list_scores(column)
         if score is None or len(scores) < 2:

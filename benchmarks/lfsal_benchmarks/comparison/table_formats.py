@@ -111,15 +111,7 @@ def render_csv(table: ComparisonTable) -> str:
 
 
 def list_records(table: ComparisonTable) -> list[dict[str, object]]:
-    """Convert a table to one record per dataset and method.
-
-    Args:
-        table: The table. Its notes are not included.
-
-    Returns:
-        Records with `data`, `method`, `scores` (the row's origin), each unrounded metric or None,
-        and `best`, the space-separated metrics in which the row is the best.
-    """
+    """Return one unrounded record per dataset and method. `best` lists the metrics it leads in."""
     records = []
     for dataset, row, columns in _iterate_dataset_rows(table):
         record: dict[str, object] = {"data": dataset, "method": row.method, "scores": row.origin}
@@ -141,14 +133,7 @@ def print_comparison_table(table: ComparisonTable) -> None:
 
 
 def format_csv(records: Sequence[Mapping[str, object]]) -> str:
-    """Convert records to CSV text that a spreadsheet does not evaluate.
-
-    Args:
-        records: At least one record. The keys of the first are the header.
-
-    Returns:
-        The text, in which a string that would be parsed as a formula has a leading apostrophe.
-    """
+    """Return CSV text in which a string that a spreadsheet would evaluate starts with `'`."""
     buffer = io.StringIO()
     writer = csv.DictWriter(buffer, list(records[0]))
     writer.writeheader()

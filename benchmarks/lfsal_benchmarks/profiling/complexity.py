@@ -29,15 +29,7 @@ class _Layer(NamedTuple):
 
 
 def count_parameters_and_macs(target: BenchmarkTarget) -> ModelComplexity | None:
-    """Count the parameters and MACs of a model.
-
-    Args:
-        target: The loaded model.
-
-    Returns:
-        The counts, or None if a tensor shape is unknown or the package that parses the format is
-        not installed.
-    """
+    """Return the counts, or None if a shape is unknown or the format's parser is not installed."""
     path = target.path
     try:
         match path.suffix.lower():

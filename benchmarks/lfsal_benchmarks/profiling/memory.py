@@ -25,11 +25,7 @@ _RUNTIME_MODULES = {
 class ColdStartMetrics(TypedDict):
     """Measurements of a new process. Memory is None on platforms other than Linux and macOS.
 
-    Attributes:
-        load_ms: Time to load the model.
-        first_run_ms: Latency of the first inference.
-        peak_mb: Peak resident set size of the process.
-        model_mb: The increase in `peak_mb` from loading and running the model.
+    `peak_mb` is the peak resident set size, and `model_mb` is the part that the model added.
     """
 
     load_ms: float
@@ -39,18 +35,7 @@ class ColdStartMetrics(TypedDict):
 
 
 def measure_cold_start(path: Path, thread_count: int) -> ColdStartMetrics:
-    """Load and run a model in a new Python process.
-
-    Args:
-        path: A model file whose native runtime is available.
-        thread_count: Number of inference threads.
-
-    Returns:
-        The subprocess's measurements.
-
-    Raises:
-        ModelError: If the subprocess fails.
-    """
+    """Load and run a model, whose native runtime must be available, in a new Python process."""
     arguments = [sys.executable, "-P", "-m", __name__, str(path), str(thread_count)]
     process = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
     if process.returncode:

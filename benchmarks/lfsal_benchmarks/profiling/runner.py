@@ -47,22 +47,9 @@ def benchmark_models(
     normalization: str,
     add_galleries: bool = False,
 ) -> BenchmarkRun:
-    """Measure each model, interleaving the latency measurements of all of them.
+    """Return one row per distinct model, in which an unavailable metric is None.
 
-    Args:
-        models: Pretrained model names or model files. Duplicates are measured once.
-        thread_count: Number of inference threads.
-        dataset_path: A labelled dataset to score each model on, or None to skip scoring.
-        duration_seconds: Approximate latency measurement time per model.
-        normalization: Input normalization of third-party models.
-        add_galleries: Whether to add thumbnails of the dataset's samples, for the HTML report.
-
-    Returns:
-        The system information and one row per model. A metric that is unavailable is None.
-
-    Raises:
-        ModelError: If a model cannot be found, loaded or run.
-        LfsalError: If the dataset is invalid, or a required package is not installed.
+    The latency measurements of all models are interleaved, for about `duration_seconds` each.
     """
     paths = list(dict.fromkeys(map(resolve_loadable_model_path, models)))
     has_unique_file_names = len({path.name for path in paths}) == len(paths)

@@ -23,13 +23,10 @@ class BenchmarkTarget:
     """A loaded model.
 
     Attributes:
-        path: The model file.
-        runtime: Name of the library that runs the model.
-        precision: `fp32`, `fp16` or `int8`; empty for a third-party model.
-        input_size: Side length of the model input in pixels.
+        precision: Empty for a third-party model.
         run_model_only: Runs inference without pre- or postprocessing. None if the format's
             native runtime is unavailable.
-        predictor: Computes masks from images. None if the model requires a focal stack.
+        predictor: None if the model requires a focal stack.
         note: A caveat to show beside the results.
     """
 
@@ -45,21 +42,7 @@ class BenchmarkTarget:
 def load_benchmark_target(
     path: Path, thread_count: int, normalization: str = "imagenet"
 ) -> BenchmarkTarget:
-    """Load a checkpoint, an exported file, or a third-party ONNX or TFLite file.
-
-    Args:
-        path: The model file.
-        thread_count: Number of inference threads.
-        normalization: Input normalization for a third-party model; a key of `NORMALIZATIONS`.
-
-    Returns:
-        The loaded model.
-
-    Raises:
-        MissingMetadataError: If a file that is not ONNX or TFLite has no lfsal metadata.
-        ModelError: If the file is corrupt or its format is unsupported.
-        LfsalError: If the format's runtime is not installed.
-    """
+    """Load a checkpoint, an exported file, or a third-party ONNX or TFLite file."""
     if is_light_field_checkpoint(path):
         return _load_light_field_target(path, thread_count)
     try:

@@ -48,14 +48,7 @@ class _Session:
 class ThirdPartyBackend:
     """Runs a model with one NCHW or NHWC RGB input, whose first output is the saliency map.
 
-    Args:
-        path: An `.onnx` or `.tflite` file.
-        thread_count: Number of inference threads.
-        normalization: A key of `NORMALIZATIONS`. An unquantized uint8 input is not normalized.
-
-    Raises:
-        ModelError: If the model's inputs are not exactly one RGB image, or if it is an lfsal
-            export whose metadata is missing.
+    `normalization` is a key of `NORMALIZATIONS`. An unquantized uint8 input is not normalized.
     """
 
     native = True
@@ -94,17 +87,7 @@ class ThirdPartyBackend:
         return functools.partial(self._session.invoke, self._preprocess(pixels))
 
     def run(self, pixels: UInt8Array) -> Probabilities:
-        """Compute a saliency map, applying a sigmoid if the model outputs logits.
-
-        Args:
-            pixels: An H x W x 3 RGB image.
-
-        Returns:
-            Foreground probabilities at the model's output resolution.
-
-        Raises:
-            ModelError: If the first output is not a finite single-channel map.
-        """
+        """Return probabilities at the model's output resolution. Logits get a sigmoid."""
         tensor = self._preprocess(pixels)
         with self._lock:
             output = np.squeeze(self._session.invoke(tensor)).astype(np.float32)

@@ -20,15 +20,9 @@ def measure_latency_ms(function: BenchmarkFunction) -> float:
 def collect_interleaved_latencies(
     functions: Mapping[str, BenchmarkFunction], duration_seconds: float, min_round_count: int = 3
 ) -> dict[str, list[float]]:
-    """Time `functions` round-robin, after one warm-up call each.
+    """Return the milliseconds of each call to `functions`, round-robin after one warm-up each.
 
-    Args:
-        functions: The functions to time, by name.
-        duration_seconds: Minimum measurement time per function, on average.
-        min_round_count: Minimum number of rounds, regardless of `duration_seconds`.
-
-    Returns:
-        The latencies of each function in milliseconds, by name.
+    It stops after both `min_round_count` rounds and an average of `duration_seconds` per function.
     """
     for function in functions.values():
         function()
@@ -45,16 +39,7 @@ def collect_interleaved_latencies(
 def measure_median_latencies(
     functions: Mapping[str, BenchmarkFunction], duration_seconds: float, min_round_count: int = 3
 ) -> dict[str, float]:
-    """Time `functions` with `collect_interleaved_latencies` and reduce each to its median.
-
-    Args:
-        functions: The functions to time, by name.
-        duration_seconds: Minimum measurement time per function, on average.
-        min_round_count: Minimum number of rounds, regardless of `duration_seconds`.
-
-    Returns:
-        The median latency of each function in milliseconds, by name.
-    """
+    """Return the median of each function's `collect_interleaved_latencies`."""
     latencies = collect_interleaved_latencies(functions, duration_seconds, min_round_count)
     return {name: statistics.median(values) for name, values in latencies.items()}
 

@@ -12,14 +12,9 @@ _INPUT_DIMENSIONS = {"image": (3,), "stack": (SLICE_COUNT, 3), "depth": (1,)}
 
 
 def make_forward_function(model: SaliencyModel) -> BenchmarkFunction:
-    """Create a function that runs `model` on one random sample.
+    """Return a function that runs `model` on one random sample, and waits for its device.
 
-    Args:
-        model: The model, on any device. It is switched to evaluation mode and to the
-            channels-last memory format in place.
-
-    Returns:
-        A function that runs one forward pass and waits for the device to finish it.
+    `model` is switched to evaluation mode and to the channels-last memory format in place.
     """
     device = next(model.parameters()).device
     model.eval().to(memory_format=torch.channels_last)

@@ -39,16 +39,9 @@ _TEST_SETS_BY_DIRECTORY_NAME = {
 
 
 def identify_test_set(dataset_path: Path, samples: Sequence[SamplePaths]) -> str | None:
-    """Identify a dataset as one of the papers' test sets.
+    """Return the key of `TEST_SET_SIZES` that a dataset is, or None.
 
     If the directory has the name of such a test set but does not match it, the reason is printed.
-
-    Args:
-        dataset_path: `DIR`, or `DIR@LIST`.
-        samples: The samples to be scored, from `load_dataset`.
-
-    Returns:
-        A key of `TEST_SET_SIZES`, or None.
     """
     if len(samples) == TEST_SET_SIZES[LFSD] and _has_lfsd_masks(samples):
         return LFSD
@@ -69,13 +62,9 @@ def identify_test_set(dataset_path: Path, samples: Sequence[SamplePaths]) -> str
 
 
 def compute_mask_descriptors(samples: Sequence[SamplePaths]) -> FloatArray:
-    """Summarize masks independently of their file names, formats and resolutions.
+    """Return each mask's foreground area and centroid x and y, as fractions of the image.
 
-    Args:
-        samples: The samples, from `load_dataset`.
-
-    Returns:
-        N x 3 values: the foreground's area, and its centroid's x and y, as fractions of the image.
+    These do not depend on the file's name, format or resolution.
     """
     descriptors = []
     for sample in samples:

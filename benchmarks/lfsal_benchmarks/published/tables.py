@@ -34,15 +34,9 @@ THRESHOLD_NOTE = (
 def load_published_rows(
     table_ids: Iterable[str], published_names: Mapping[str, str]
 ) -> list[ComparisonRow]:
-    """Load the rows that the papers report on the given test sets.
+    """Return the rows of the tables `table_ids` that have a score on one of the given test sets.
 
-    Args:
-        table_ids: Keys of `CITATIONS`.
-        published_names: For each dataset of the caller's table, the name of the papers' test set
-            that it is, as returned by `identify_test_set`.
-
-    Returns:
-        The rows that have a score on one of those test sets, with scores by the caller's names.
+    `published_names` maps the dataset names to use in the rows to the papers' names.
     """
     rows = []
     for table_id in table_ids:

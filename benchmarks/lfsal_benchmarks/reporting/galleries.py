@@ -14,15 +14,7 @@ from lfsal_training.evaluation.metrics import SaliencyMetrics
 def create_galleries(
     evaluators: Mapping[str, SaliencyEvaluator], metrics: Mapping[str, SaliencyMetrics]
 ) -> list[Gallery]:
-    """Create one gallery that compares the models, and one of each model's lowest scores.
-
-    Args:
-        evaluators: At least one evaluator, by model name. All have the same dataset.
-        metrics: The result of each evaluator.
-
-    Returns:
-        The galleries.
-    """
+    """Create one gallery that compares the models, and one of each model's lowest scores."""
     sample_count = len(next(iter(evaluators.values())).samples)
     indices = select_example_indices(sample_count)
     galleries = [_create_gallery("Evenly spaced samples of the dataset", evaluators, indices)]

@@ -22,13 +22,6 @@ class BenchmarkReport:
 
     Create it before benchmarking, so that an unusable directory fails early. Several processes
     can add to one report: each locks the directory only while it reads and rewrites the files.
-
-    Args:
-        output_directory: The directory, which may contain an earlier report.
-        overwrite: Whether to replace a `report.html` that lfsal did not write, or that was edited.
-
-    Raises:
-        LfsalError: If `bench.json` is not a supported report, or `report.html` is protected.
     """
 
     def __init__(self, output_directory: Path, overwrite: bool = False) -> None:

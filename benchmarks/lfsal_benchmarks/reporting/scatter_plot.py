@@ -45,16 +45,7 @@ class _Box(NamedTuple):
 
 
 def render_scatter_plot(points: Sequence[PlotPoint], x_title: str, y_title: str) -> str:
-    """Render a scatter plot with a logarithmic x axis and a linear y axis.
-
-    Args:
-        points: At least one point, with `x` positive and `y` in [0, 1].
-        x_title: Title of the x axis.
-        y_title: Title of the y axis.
-
-    Returns:
-        An `<svg>` element.
-    """
+    """Return an `<svg>` element with a logarithmic x axis. Each `y` must be in [0, 1]."""
     log_x_min = math.log10(min(point.x for point in points)) - _X_MARGIN_DECADES
     log_x_max = math.log10(max(point.x for point in points)) + _X_MARGIN_DECADES
     y_ticks = _compute_linear_ticks([point.y for point in points])

@@ -41,15 +41,7 @@ _ABBREVIATIONS = {"mb": "MB", "fps": "FPS", "mae": "MAE", "gmac": "GMAC", "m": "
 def format_table(
     rows: Sequence[Mapping[str, object]], keys: Sequence[str] = ()
 ) -> tuple[list[str], list[list[str]]]:
-    """Convert `rows` to text cells, omitting columns that are empty in every row.
-
-    Args:
-        rows: The values of each row, by key.
-        keys: The columns, in order. Defaults to every key in `rows`.
-
-    Returns:
-        The column titles, and the cells of each row.
-    """
+    """Return the titles and the cells of the columns `keys`, by default all, except empty ones."""
     keys = keys or list(dict.fromkeys(key for row in rows for key in row))
     keys = [key for key in keys if any(row.get(key) not in (None, "") for row in rows)]
     titles = [format_title(key) for key in keys]

@@ -21,10 +21,8 @@ from lfsal_training.recipe import load_recipe
 class EvaluationSet(NamedTuple):
     """A dataset that every row is scored on.
 
-    Attributes:
-        dataset: Its samples.
-        title: The title of its columns. It is the paper's name only for one of the paper's sets.
-        note: A sentence for the table that says what was scored under a paper's name, or "".
+    `title` is the paper's name only for one of the paper's sets, and `note` says what was scored
+    under that name.
     """
 
     dataset: EvaluationDataset
@@ -35,16 +33,10 @@ class EvaluationSet(NamedTuple):
 def plan_runs(
     experiment: Experiment, overrides: Sequence[str], teacher: str | None, output_directory: Path
 ) -> dict[str, Recipe]:
-    """Load the recipes of a table, and assign the teacher to those that distill.
+    """Return the recipes of a table by name, in run order, with the teacher of those that distill.
 
-    Args:
-        experiment: The table.
-        overrides: `KEY=VALUE` applies to every recipe, and `RECIPE:KEY=VALUE` to one.
-        teacher: The name or path of a trained teacher. If None, it is the first run.
-        output_directory: The parent of the run directories, which are named after the recipes.
-
-    Returns:
-        The recipes by name, in the order in which they must run.
+    Without `teacher`, the teacher is the first run. An override `RECIPE:KEY=VALUE` applies to one
+    recipe, and `KEY=VALUE` to all.
 
     Raises:
         LfsalError: If an override is invalid, or `teacher` is unused or lacks a scheme.
@@ -81,19 +73,7 @@ def plan_runs(
 def load_evaluation_sets(
     experiment: Experiment, arguments: Sequence[str], training_paths: Sequence[Path]
 ) -> list[EvaluationSet]:
-    """Validate the test sets, and match them to the paper's columns.
-
-    Args:
-        experiment: The table.
-        arguments: The values of `--test`: `DATA`, or `NAME=DATA` for one of the paper's sets.
-        training_paths: The values of `--data`.
-
-    Returns:
-        One entry for each of `arguments`.
-
-    Raises:
-        LfsalError: If a dataset is invalid, is given twice, or contains a training image.
-    """
+    """Validate the values of `--test`, each `[NAME=]DATA`, and match them to the paper's sets."""
     training_images = {
         sample.files["image"].resolve()
         for path in training_paths

@@ -24,12 +24,7 @@ _METRICS = ("weighted_f", "mae")
 
 
 class RowResult(NamedTuple):
-    """The outcome of one recipe.
-
-    Attributes:
-        scores: For the title of each test set, the scores by metric.
-        notes: Sentences for the table about the data that the model was trained and scored on.
-    """
+    """One recipe's scores by test set and metric, and notes on the data that it used."""
 
     scores: dict[str, dict[str, float]]
     notes: list[str]
@@ -47,25 +42,7 @@ def run_experiment(
     worker_count: int | None = None,
     overwrite: bool = False,
 ) -> ComparisonTable:
-    """Train or resume each run of a table, and rewrite the table's files after scoring each.
-
-    Args:
-        table_name: A key of `EXPERIMENTS`.
-        training_paths: The training datasets.
-        test_arguments: The test sets; see `load_evaluation_sets`.
-        output_directory: It gets a run directory per recipe, and the directory `table_name`.
-        teacher: The name or path of a trained teacher. If None, one is trained where needed.
-        overrides: Changes to the recipes; see `plan_runs`.
-        device: The device type for training and scoring.
-        worker_count: Number of data loading processes.
-        overwrite: Whether to replace table files that lfsal did not write, or that were edited.
-
-    Returns:
-        The complete table.
-
-    Raises:
-        LfsalError: If an argument is invalid, or a run fails.
-    """
+    """Train or resume each run of a table, and rewrite the table's files after scoring each."""
     if ProcessLayout.from_environment().world_size > 1:
         raise LfsalError("the paper's batch size of 1 requires one process; run without torchrun")
     experiment = EXPERIMENTS[table_name]

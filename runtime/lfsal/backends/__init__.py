@@ -78,19 +78,7 @@ class RefinerBackend(Backend, Protocol):
 
 
 def open_backend(path: Path, threads: int | None = None) -> Backend:
-    """Load a model file in the backend that is registered for its suffix.
-
-    Args:
-        path: The model file.
-        threads: The number of inference threads, or None for the backend's default.
-
-    Returns:
-        The backend, with the model loaded.
-
-    Raises:
-        ModelError: The file is corrupt, unsupported, or has a newer format version.
-        LfsalError: A dependency of the backend is not installed.
-    """
+    """Load a model file in the backend for its suffix. `threads=None` is the backend's default."""
     extra = _EXTRA_BY_SUFFIX.get(path.suffix.lower(), "all")
     with require_extra(extra, path), wrap_model_errors(path):
         backend_class = _import_backend_class(path)
@@ -98,14 +86,7 @@ def open_backend(path: Path, threads: int | None = None) -> Backend:
 
 
 def is_backend_available(path: Path) -> bool:
-    """Check whether the backend for a model file can be imported, without reading the file.
-
-    Args:
-        path: The model file. Only its suffix is used.
-
-    Returns:
-        False if no backend is registered for the suffix, or if importing the backend fails.
-    """
+    """Return whether the backend for the suffix of `path` can be imported. No file is read."""
     try:
         with wrap_model_errors(path):
             _import_backend_class(path)
@@ -115,18 +96,7 @@ def is_backend_available(path: Path) -> bool:
 
 
 def require_finite_output(output: Probabilities, path: Path) -> Probabilities:
-    """Reject a non-finite model output, which postprocessing would turn into an empty mask.
-
-    Args:
-        output: The model's output.
-        path: The model file, for the error message.
-
-    Returns:
-        `output`, unchanged.
-
-    Raises:
-        ModelError: `output` contains NaN or infinity.
-    """
+    """Return `output`, or reject NaN and infinity, which would become an empty mask."""
     if not np.isfinite(output).all():
         raise ModelError(
             f"{path}: the model's output contains NaN or infinity; "

@@ -32,15 +32,7 @@ def compute_checksum(chunks: Iterable[bytes | memoryview]) -> str:
 
 
 def compare_checksums(actual: str, expected: str) -> None:
-    """Compare the checksum of a file's content with the stored one.
-
-    Args:
-        actual: The checksum of the content.
-        expected: The checksum in the metadata.
-
-    Raises:
-        ModelError: They differ.
-    """
+    """Raise a `ModelError` unless the content's checksum equals the stored one."""
     if actual != expected:
         raise ModelError(
             f"the model file is corrupt or was modified after export (CRC-32 is {actual!r}, but "
@@ -54,14 +46,7 @@ def get_metadata_path(path: Path) -> Path:
 
 
 def embed_checksum(path: Path) -> None:
-    """Compute and store the checksum of an ONNX file or a Core ML package.
-
-    Args:
-        path: A model whose metadata contains a checksum, such as `PLACEHOLDER_CHECKSUM`.
-
-    Raises:
-        ModelError: The metadata contains no checksum.
-    """
+    """Replace the `PLACEHOLDER_CHECKSUM` of an ONNX file or a Core ML package."""
     metadata_path = get_metadata_path(path)
     content = metadata_path.read_bytes()
     digits = _find_checksum_digits(content)
@@ -74,14 +59,7 @@ def embed_checksum(path: Path) -> None:
 
 
 def verify_checksum(path: Path) -> None:
-    """Verify the checksum of an ONNX file or a Core ML package, if it has one.
-
-    Args:
-        path: The `.onnx` file or the `.mlpackage` directory.
-
-    Raises:
-        ModelError: The content does not match the checksum.
-    """
+    """Verify the checksum of an ONNX file or a Core ML package, if it has one."""
     content = get_metadata_path(path).read_bytes()
     if digits := _find_checksum_digits(content):
         expected = content[digits].decode("ascii", "replace")

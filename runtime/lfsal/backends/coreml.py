@@ -20,17 +20,7 @@ class CoreMLBackend:
     native = True
 
     def __init__(self, path: Path, threads: int | None, compute_units: str = "ALL") -> None:
-        """Load a Core ML package.
-
-        Args:
-            path: The `.mlpackage` directory.
-            threads: Ignored: Core ML has no thread count setting.
-            compute_units: The name of the `coremltools.ComputeUnit` that the model may run on.
-
-        Raises:
-            ModelError: The checksum does not match, or the metadata is missing or has a newer
-                format version.
-        """
+        """Load a package on a `coremltools.ComputeUnit`. Core ML has no setting for `threads`."""
         verify_checksum(path)
         self._path = path
         self._model = coremltools.models.MLModel(

@@ -18,15 +18,9 @@ _LOG_SEVERITY_FATAL = 4
 def create_session(
     path: Path, threads: int | None, retain_memory: bool = True
 ) -> onnxruntime.InferenceSession:
-    """Create an ONNX Runtime session on the CPU.
+    """Return an ONNX Runtime session on the CPU. `threads=None` is one per physical core.
 
-    Args:
-        path: The `.onnx` file.
-        threads: The number of intra-op threads, or None for one per physical core.
-        retain_memory: Keep the buffers of intermediate tensors between calls.
-
-    Returns:
-        The inference session.
+    `retain_memory` keeps the buffers of intermediate tensors between calls.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
@@ -51,17 +45,6 @@ class OnnxBackend:
     native = True
 
     def __init__(self, path: Path, threads: int | None, retain_memory: bool = True) -> None:
-        """Load an ONNX model.
-
-        Args:
-            path: The `.onnx` file.
-            threads: The number of intra-op threads, or None for one per physical core.
-            retain_memory: Keep the buffers of intermediate tensors between calls.
-
-        Raises:
-            ModelError: The checksum does not match, or the metadata is missing or has a newer
-                format version.
-        """
         verify_checksum(path)
         self._path = path
         self._absolute_path = path.absolute()

@@ -20,16 +20,7 @@ METADATA_FILE_NAME = f"{METADATA_KEY}.json"
 
 
 def create_interpreter(content: bytes, threads: int | None = None, **options: Any) -> Any:
-    """Create a LiteRT interpreter and allocate its tensors.
-
-    Args:
-        content: The bytes of a `.tflite` file.
-        threads: The number of inference threads, or None for LiteRT's default.
-        **options: Additional keyword arguments for `Interpreter`.
-
-    Returns:
-        An `ai_edge_litert.interpreter.Interpreter`.
-    """
+    """Create an `ai_edge_litert` `Interpreter` with `options`, and allocate its tensors."""
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_content=content, num_threads=threads, **options)
@@ -42,26 +33,12 @@ class TfliteSession:
     """An interpreter that takes pixels and returns probabilities, whatever the tensors' types."""
 
     def __init__(self, content: bytes, threads: int | None = None, **options: Any) -> None:
-        """Load a graph.
-
-        Args:
-            content: The bytes of a `.tflite` file.
-            threads: The number of inference threads, or None for LiteRT's default.
-            **options: Additional keyword arguments for `Interpreter`.
-        """
         self._interpreter = create_interpreter(content, threads, **options)
         self._input = self._interpreter.get_input_details()[0]
         self._output = self._interpreter.get_output_details()[0]
 
     def run(self, pixels: UInt8Array) -> Probabilities:
-        """Run inference on one image. This method is not thread-safe.
-
-        Args:
-            pixels: An S x S x 3 RGB array.
-
-        Returns:
-            S x S foreground probabilities.
-        """
+        """Return the S x S probabilities for S x S x 3 `pixels`. It is not thread-safe."""
         batch = pixels[None].astype(self._input["dtype"], copy=False)
         self._interpreter.set_tensor(self._input["index"], batch)
         self._interpreter.invoke()
@@ -84,16 +61,6 @@ class TfliteBackend:
     native = True
 
     def __init__(self, path: Path, threads: int | None) -> None:
-        """Load a TFLite model.
-
-        Args:
-            path: The `.tflite` file.
-            threads: The number of inference threads, or None for 1.
-
-        Raises:
-            ModelError: The checksum does not match, or the metadata is missing or has a newer
-                format version.
-        """
         content = path.read_bytes()
         self.info = ModelInfo.from_json(read_verified_metadata(content))
         self._path = path
@@ -113,17 +80,7 @@ class TfliteBackend:
 
 
 def read_verified_metadata(content: bytes) -> bytes | None:
-    """Read the metadata of a TFLite file, and verify the flatbuffer's checksum if it has one.
-
-    Args:
-        content: The bytes of a `.tflite` file.
-
-    Returns:
-        The content of `METADATA_FILE_NAME`, or None if it is absent.
-
-    Raises:
-        ModelError: The flatbuffer does not match the checksum.
-    """
+    """Return a TFLite file's metadata or None, after verifying its checksum if it has one."""
     file = io.BytesIO(content)
     if not zipfile.is_zipfile(file):
         return None

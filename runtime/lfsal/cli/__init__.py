@@ -17,11 +17,7 @@ _BUILTIN_COMMANDS = {"predict": predict_images, "info": print_model_info}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a subcommand and exit the process with its status.
-
-    Args:
-        argv: The subcommand's name followed by its arguments. Defaults to `sys.argv[1:]`.
-    """
+    """Run the subcommand in `argv`, by default `sys.argv[1:]`, and exit with its status."""
     if argv is None:
         argv = sys.argv[1:]
         gc.freeze()  # The imported modules' objects need not be scanned by garbage collections.

@@ -18,15 +18,7 @@ from lfsal.model_registry import DEFAULT_MODEL, resolve_loadable_model_path
     JSON_ARGUMENT,
 )
 def print_model_info(model: str, as_json: bool) -> None:
-    """Print the metadata of a model file.
-
-    Args:
-        model: A pretrained model name, or the path of a model file.
-        as_json: Print one JSON object instead of one line per field.
-
-    Raises:
-        LfsalError: The model cannot be found or loaded.
-    """
+    """Print the metadata of a model file."""
     # Deferred: `lfsal predict` also imports this module, and importing Rich is slow.
     from lfsal.console import print_fields
 

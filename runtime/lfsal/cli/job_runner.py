@@ -26,14 +26,7 @@ class _Outcome(NamedTuple):
 
 
 class JobRunner(NamedTuple):
-    """Runs jobs and prints their outcomes. A job that fails does not stop the others.
-
-    Attributes:
-        predictor: The model.
-        options: The output options.
-        as_json: Whether to print one line of JSON for each input.
-        thread_count: The number of worker threads, or None for one per CPU.
-    """
+    """Runs jobs and prints their outcomes. A job that fails does not stop the others."""
 
     predictor: Predictor
     options: OutputOptions

@@ -20,12 +20,7 @@ STDIO_PATH = Path("-")
 
 
 class PredictionJob(NamedTuple):
-    """One image or video to process.
-
-    Attributes:
-        input_path: The file to read.
-        output_path: The file to write, or None.
-    """
+    """One image or video to process, and the file to write, if any."""
 
     input_path: Path
     output_path: Path | None
@@ -34,11 +29,8 @@ class PredictionJob(NamedTuple):
 class JobPlan(NamedTuple):
     """The result of `plan_jobs`.
 
-    Attributes:
-        jobs: The inputs to process.
-        failures: The path and the error message of each unreadable directory, and of each input
-            whose output would replace a protected file.
-        notices: Messages about skipped inputs, which do not affect the exit status.
+    `failures` has the path and the message of each unreadable directory, and of each input whose
+    output is protected. `notices` are about skipped inputs, and do not affect the exit status.
     """
 
     jobs: list[PredictionJob]
@@ -49,17 +41,10 @@ class JobPlan(NamedTuple):
 def plan_jobs(
     input_paths: Sequence[Path], output_path: Path | None, options: OutputOptions
 ) -> JobPlan:
-    """Assign an output path to each input.
+    """Return an output path for each input file, and for each image under an input directory.
 
-    Args:
-        input_paths: Image and video files, and directories to search recursively for images.
-        output_path: The output file, if there is one input file and this path has a suffix and is
-            not a directory. Otherwise the directory under which the input tree is mirrored, or
-            None for no outputs.
-        options: The output options.
-
-    Returns:
-        The jobs and the messages for the user.
+    `output_path` is the output file if there is one input file, and it has a suffix and is not a
+    directory. Otherwise it is the directory that mirrors the inputs, or None for no outputs.
 
     Raises:
         LfsalError: `output_path` has the wrong type for these inputs.
@@ -112,17 +97,10 @@ def plan_jobs(
 def compute_relative_paths(
     paths: Iterable[PurePath], search_directories: Iterable[PurePath]
 ) -> list[PurePath]:
-    """Make paths relative to the common ancestor of the directories that contain them.
+    """Return absolute `paths` relative to the common ancestor of their `search_directories`.
 
     Directories on different Windows drives have no common ancestor. Each drive then has its own,
     and the relative paths start with the drive's name, as in `C/a.jpg` and `D/a.jpg`.
-
-    Args:
-        paths: Absolute paths, each under one of `search_directories`.
-        search_directories: Absolute directory paths.
-
-    Returns:
-        The relative path of each of `paths`.
     """
     directories_by_drive = defaultdict(set)
     for directory in search_directories:
@@ -205,10 +183,9 @@ def _select_suffix(input_path: Path, options: OutputOptions) -> str:
 def _walk_images(
     input_directory: Path, output_directory: Path | None, plan: JobPlan
 ) -> Iterator[Path]:
-    """Search `input_directory` recursively, and add listing errors and notices to `plan`.
+    """Yield the images under `input_directory`, except hidden files and previous outputs.
 
-    Yields:
-        Image paths, except hidden files and previous outputs under `output_directory`.
+    Listing errors and notices are added to `plan`.
     """
     output_directory = output_directory and output_directory.resolve()
     if output_directory and not output_directory.is_relative_to(input_directory.resolve()):

@@ -140,23 +140,7 @@ def predict_images(
     background: str | None,
     **output_options: Any,
 ) -> int:
-    """Predict the foreground of each image or video.
-
-    Args:
-        inputs: Image files, video files and directories, or `-` for stdin.
-        out: The output file or directory, `-` for stdout, or None to write no image.
-        model: A pretrained model name, or the path of a model file.
-        as_json: Whether to print each image's subjects on stdout.
-        threads: Worker threads for multiple images or a video, or inference threads for one image.
-        background: A cutout's background color or image path.
-        **output_options: The other fields of `OutputOptions`.
-
-    Returns:
-        The exit status: 0 if every input was processed, otherwise 1.
-
-    Raises:
-        LfsalError: The arguments are invalid, or the model cannot be loaded.
-    """
+    """Predict the foreground of each image or video."""
     options = OutputOptions(**output_options)
     if background is not None:
         try:

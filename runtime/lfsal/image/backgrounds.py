@@ -14,18 +14,7 @@ Color = str | tuple[int, int, int]
 
 
 def load_background(background: Color | ImageSource | DecodedImage) -> Color | DecodedImage:
-    """Interpret a background argument. A string is a color if it can be one, and else a path.
-
-    Args:
-        background: A color or an image.
-
-    Returns:
-        The color, or the decoded image.
-
-    Raises:
-        ValueError: `background` is a video, or a string that is neither a color nor a path.
-        PhotoError: The image cannot be read or decoded.
-    """
+    """Return a color or a decoded image. A string is a color if it can be one, and else a path."""
     if isinstance(background, tuple | DecodedImage):
         return background
     if isinstance(background, str):
@@ -42,18 +31,9 @@ def load_background(background: Color | ImageSource | DecodedImage) -> Color | D
 def render_background(
     background: Color | DecodedImage, size: tuple[int, int], icc_profile: bytes | None
 ) -> Image.Image:
-    """Create the canvas of a cutout.
+    """Return an RGB canvas of a color, or of a centered image that is scaled to cover it.
 
-    Args:
-        background: A color, or an image, which is scaled to cover the canvas and centered.
-        size: The canvas's width and height.
-        icc_profile: The profile to which an image is converted, or None for sRGB.
-
-    Returns:
-        A new image in mode `RGB`.
-
-    Raises:
-        PhotoError: The background image is HDR.
+    An image is converted to `icc_profile`, where None is sRGB. It must not be HDR.
     """
     if not isinstance(background, DecodedImage):
         return Image.new("RGB", size, background)

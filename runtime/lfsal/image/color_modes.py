@@ -15,27 +15,12 @@ _TIFF_WHITE_IS_ZERO = 0
 
 
 def get_icc_color_space(icc_profile: bytes) -> bytes:
-    """Get the color space of an ICC profile.
-
-    Args:
-        icc_profile: The profile, which may be empty or invalid.
-
-    Returns:
-        The header's signature, such as `b"RGB "`, `b"GRAY"` or `b"CMYK"`.
-    """
+    """Return the header's signature, such as `b"RGB "`. The profile may be empty or invalid."""
     return icc_profile[_ICC_COLOR_SPACE_FIELD]
 
 
 def convert_to_8_bit(image: Image.Image) -> Image.Image:
-    """Rescale a high-bit-depth grayscale image, which `Image.convert` would clip to 255.
-
-    Args:
-        image: An image in any mode.
-
-    Returns:
-        For modes `F`, `I` and `I;16*`, an image in mode `L`, or `LA` if `image` has a transparent
-        value. For other modes, `image` itself.
-    """
+    """Rescale modes `F`, `I` and `I;16*`, which `Image.convert` would clip, to `L` or `LA`."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
     values = np.nan_to_num(np.asarray(image, np.float32))
@@ -55,17 +40,7 @@ def convert_to_8_bit(image: Image.Image) -> Image.Image:
 
 
 def split_rgb_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
-    """Convert an image to 8-bit RGB with a separate alpha channel.
-
-    Args:
-        image: An image in any mode. CMYK with an ICC profile is converted to sRGB.
-
-    Returns:
-        The RGB image, and the alpha channel or None if the image is opaque.
-
-    Raises:
-        ValueError: The ICC profile of a CMYK image is invalid.
-    """
+    """Return 8-bit RGB, and the alpha channel unless it is opaque. Profiled CMYK becomes sRGB."""
     icc_profile = image.info.get("icc_profile") or b""
     if image.mode == "CMYK" and get_icc_color_space(icc_profile) == b"CMYK":
         return _convert_to_srgb(image, icc_profile), None
@@ -85,15 +60,7 @@ def split_rgb_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | 
 
 
 def attach_alpha(image: Image.Image, alpha: Image.Image) -> Image.Image:
-    """Combine colors with an alpha channel, so that transparent pixels cannot be recovered.
-
-    Args:
-        image: The colors, in mode `RGB` or `RGBA`.
-        alpha: The new alpha channel, in mode `L`.
-
-    Returns:
-        A new image in mode `RGBA`, which is black wherever `alpha` is 0.
-    """
+    """Return a new RGBA image, black wherever `alpha` is 0 so that no color can be recovered."""
     output = Image.new("RGB", image.size, None)
     output.paste(image, mask=alpha.point([0] + [255] * 255, "1"))
     output.putalpha(alpha)

@@ -41,16 +41,9 @@ _ICC_TAG_ENTRY_SIZE = 12
 
 
 def create_output_profile(image_info: Mapping[Any, Any]) -> bytes | None:
-    """Get the RGB ICC profile that describes an image's pixels after conversion to RGB.
+    """Return the RGB ICC profile for a PIL image's `info`, after its conversion to RGB.
 
-    Args:
-        image_info: The `info` attribute of the decoded PIL image.
-
-    Returns:
-        The profile, or None if the pixels are sRGB or the color tags are missing or invalid.
-
-    Raises:
-        ValueError: The image has an HDR transfer function.
+    It is None for sRGB and for missing or invalid color tags. HDR raises a `ValueError`.
     """
     if icc_profile := image_info.get("icc_profile"):
         color_space = get_icc_color_space(icc_profile)

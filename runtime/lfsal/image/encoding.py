@@ -28,19 +28,7 @@ _SAVE_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
 
 
 def encode_image(image: Image.Image, suffix: str = ".png", quality: int | None = None) -> bytes:
-    """Encode an image with its ICC profile. Its `Software` tag has its checksum.
-
-    Args:
-        image: The image to encode.
-        suffix: The file suffix that selects the format, in any letter case.
-        quality: From 1 to 100, for `LOSSY_SUFFIXES`. By default JPEG has 95, and WebP is lossless.
-
-    Returns:
-        The content of the image file.
-
-    Raises:
-        LfsalError: `suffix` is unsupported, or selects JPEG for an RGBA image.
-    """
+    """Encode an image with its ICC profile, and with its checksum in the `Software` tag."""
     from PIL.PngImagePlugin import PngInfo  # Deferred to reduce start-up time.
 
     options = _SAVE_OPTIONS_BY_SUFFIX.get(suffix.lower())
@@ -72,16 +60,7 @@ def encode_image(image: Image.Image, suffix: str = ".png", quality: int | None =
 
 
 def save_image(image: Image.Image, path: Path, quality: int | None = None) -> None:
-    """Encode an image and write it atomically.
-
-    Args:
-        image: The image to write.
-        path: The output file, whose suffix selects the format. Parent directories are created.
-        quality: As for `encode_image`.
-
-    Raises:
-        LfsalError: Encoding or writing failed. An existing file at `path` is unchanged.
-    """
+    """Encode an image in the format of the suffix of `path`, and write it atomically."""
     try:
         content = encode_image(image, path.suffix, quality)
         with write_atomically(path) as temporary_path:
@@ -91,14 +70,7 @@ def save_image(image: Image.Image, path: Path, quality: int | None = None) -> No
 
 
 def is_lfsal_output(path: Path) -> bool:
-    """Check whether an image comes from lfsal. Unlike for `is_replaceable`, it may be edited.
-
-    Args:
-        path: The file to check.
-
-    Returns:
-        True if `path` is a PNG, JPEG or WebP file whose `Software` tag starts with `lfsal`.
-    """
+    """Return whether lfsal wrote a PNG, JPEG or WebP file, even if it was edited since."""
     # Deferred to reduce start-up time. Unlike `Image.open`, these classes have no pixel limit.
     from PIL.JpegImagePlugin import JpegImageFile
     from PIL.PngImagePlugin import PngImageFile

@@ -66,14 +66,9 @@ def is_jpeg_file(path: Path) -> bool:
 
 
 def open_image(file: BinaryIO, suffix: str = "") -> Image.Image:
-    """Parse the header of an image file, without decoding pixel data.
+    """Return the image, or a TIFF's first page that is not a thumbnail, without decoding pixels.
 
-    Args:
-        file: A seekable file at position 0.
-        suffix: The file's suffix, if any. It only identifies TIFF-based camera raw files.
-
-    Returns:
-        The image. For a TIFF, the first page that is not a thumbnail.
+    `file` must be at position 0. `suffix` only identifies TIFF-based camera raw files.
 
     Raises:
         ValueError: The file is empty, is a camera raw file, or has an unsupported format.
@@ -177,12 +172,5 @@ def _open_tiff(file: BinaryIO, header: bytes, suffix: str) -> Image.Image:
 
 
 def is_raw_file(path: Path) -> bool:
-    """Check whether a file name denotes a camera raw file, without reading the file.
-
-    Args:
-        path: The path to check.
-
-    Returns:
-        True if the suffix is in `RAW_SUFFIXES` and the file is not hidden.
-    """
+    """Return whether `path` has a camera raw suffix and is not hidden. The file is not read."""
     return path.suffix.lower() in RAW_SUFFIXES and not path.name.startswith(".")

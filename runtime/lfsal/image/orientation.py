@@ -20,30 +20,13 @@ _Y_REVERSING_ORIENTATIONS = (3, 4, 6, 7)
 
 
 def orient_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
-    """Compute the size of an image after `apply_orientation`.
-
-    Args:
-        size: The stored width and height.
-        orientation: An EXIF orientation, 1 to 8.
-
-    Returns:
-        The upright width and height.
-    """
+    """Return the width and height of an image of `size` after `apply_orientation`."""
     width, height = size
     return (height, width) if orientation in _AXIS_SWAPPING_ORIENTATIONS else size
 
 
 def map_box_to_stored(box: Box, upright_size: tuple[int, int], orientation: int) -> Box:
-    """Find the stored pixels that `apply_orientation` maps to a box.
-
-    Args:
-        box: A box in the upright image.
-        upright_size: The upright width and height.
-        orientation: An EXIF orientation, 1 to 8.
-
-    Returns:
-        The box in the stored image.
-    """
+    """Return the box of the stored pixels that `apply_orientation` maps to the upright `box`."""
     left, top, right, bottom = box
     width, height = orient_size(upright_size, orientation)
     if orientation in _AXIS_SWAPPING_ORIENTATIONS:
@@ -56,13 +39,5 @@ def map_box_to_stored(box: Box, upright_size: tuple[int, int], orientation: int)
 
 
 def apply_orientation(image: Image.Image, orientation: int) -> Image.Image:
-    """Transpose stored pixels to their upright orientation.
-
-    Args:
-        image: The stored pixels.
-        orientation: An EXIF orientation, 1 to 8.
-
-    Returns:
-        The upright image, which is `image` itself if `orientation` is 1.
-    """
+    """Return the upright image, which is `image` itself if `orientation` is 1."""
     return image if orientation == 1 else image.transpose(EXIF_TRANSPOSES[orientation])

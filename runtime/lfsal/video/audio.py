@@ -22,11 +22,7 @@ _LAYOUTS_BY_CHANNEL_COUNT = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}
 
 
 class AudioTrack:
-    """An output audio stream. Packets are copied if the format accepts the codec, else transcoded.
-
-    Attributes:
-        notice: A message about the conversion, or None if packets are copied.
-    """
+    """An output audio stream. Packets are copied if possible, or transcoded with a `notice`."""
 
     def __init__(
         self, source: AudioStream, container: OutputContainer, output_format: OutputFormat

@@ -39,19 +39,7 @@ class FrameTiming(NamedTuple):
 
 @contextmanager
 def open_reader(path: Path, thread_count: int) -> Iterator[VideoReader]:
-    """Open a video for the duration of the block.
-
-    Args:
-        path: The video file.
-        thread_count: The number of decoder and filter threads.
-
-    Yields:
-        The reader.
-
-    Raises:
-        LfsalError: The file is unreadable, truncated or in an unsupported format, has no decodable
-            video stream, or exceeds `MAX_FRAME_PIXELS`.
-    """
+    """Open a video for the block, or raise an `LfsalError` that says why it cannot be read."""
     with _open_container(path) as container:
         with _wrap_read_errors(path):
             reader = VideoReader(path, container, thread_count)
@@ -87,16 +75,10 @@ class VideoReader:
     def read_frames(
         self, handle_audio: Callable[[Packet[Stream]], None]
     ) -> Iterator[tuple[Image.Image, FrameTiming]]:
-        """Decode the video stream. Corrupt frames are concealed or skipped, with a notice.
+        """Yield each upright frame, all of one size, and its timing, which strictly increases.
 
-        Args:
-            handle_audio: Called with each packet of `audio_streams`, in file order.
-
-        Yields:
-            Each upright frame as an image of one size, and its timing, which strictly increases.
-
-        Raises:
-            LfsalError: Reading failed.
+        Corrupt frames are concealed or skipped, with a notice. `handle_audio` gets each packet of
+        `audio_streams`, in file order.
         """
         with _wrap_read_errors(self._path):
             frames = make_timestamps_increasing(self._decode_frames(handle_audio), self.properties)

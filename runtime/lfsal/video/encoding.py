@@ -30,11 +30,7 @@ _INVERSE_ORIENTATIONS = {6: 8, 8: 6}
 
 
 class VideoWriter:
-    """Writes one video stream and any number of audio streams.
-
-    Attributes:
-        notices: Messages about content that is converted.
-    """
+    """Writes one video stream and any number of audio streams. `notices` lists conversions."""
 
     def __init__(
         self,
@@ -115,21 +111,9 @@ class VideoWriter:
 def open_writer(
     path: Path, reader: VideoReader, options: OutputOptions, thread_count: int
 ) -> Iterator[VideoWriter]:
-    """Write a video. `path` is created or replaced only if the block succeeds.
+    """Yield a writer. `path` is created or replaced only if the block succeeds.
 
     No container metadata of the input is written, so the output has no location or device tags.
-
-    Args:
-        path: The output file, whose suffix selects the format.
-        reader: The input.
-        options: The output options.
-        thread_count: The number of encoder threads.
-
-    Yields:
-        The writer.
-
-    Raises:
-        LfsalError: The format is unsupported, or encoding or writing failed.
     """
     keeps_alpha = reader.properties.has_alpha and options.output_type in ("blur", "overlay")
     output_format = select_output_format(path, options.is_transparent, keeps_alpha)

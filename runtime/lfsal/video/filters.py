@@ -36,15 +36,9 @@ _TONE_CURVE = "pow(min(X/0.203,0.4)+1/(1/max(X/0.203-0.4,1e-9)+1.446),1/2.4)"
 def convert_frames(
     frames: Iterable[VideoFrame], properties: VideoProperties, thread_count: int
 ) -> Iterator[VideoFrame]:
-    """Deinterlace, crop, tone-map and letterbox frames, as far as each requires it.
+    """Yield each frame as `gbrp` or `gbrap`: deinterlaced, cropped, tone-mapped and letterboxed.
 
-    Args:
-        frames: Decoded frames, whose size and format may change in the middle of the video.
-        properties: The properties to convert to.
-        thread_count: The number of filter threads.
-
-    Yields:
-        One `gbrp` or `gbrap` frame for each input frame, with the same timestamp.
+    The size and the format of `frames` may change in the middle. Timestamps are kept.
     """
     for _, group in groupby(frames, _get_frame_format):
         first_frame = next(group)

@@ -10,14 +10,8 @@ from lfsal.errors import LfsalError
 class OutputFormat(NamedTuple):
     """How to write one container format. All names are FFmpeg's.
 
-    Attributes:
-        muxer: The container format.
-        muxer_options: The muxer's options.
-        video_encoder: The video encoder.
-        video_options: The video encoder's options.
-        pixel_format: The video encoder's input.
-        audio_encoder: The encoder for audio that is not copied.
-        copied_audio_codecs: The audio codecs that the container's usual players decode.
+    `copied_audio_codecs` are those that the container's usual players decode. Other audio goes to
+    `audio_encoder`.
     """
 
     muxer: str
@@ -104,19 +98,7 @@ def is_video_file(path: Path) -> bool:
 
 
 def select_output_format(path: Path, needs_alpha: bool, prefers_alpha: bool) -> OutputFormat:
-    """Select the format of an output file by its suffix.
-
-    Args:
-        path: The output file.
-        needs_alpha: Whether the output is useless without an alpha channel.
-        prefers_alpha: Whether to store an alpha channel if the format has one.
-
-    Returns:
-        The container and its codecs.
-
-    Raises:
-        LfsalError: The suffix is unsupported, or its format cannot store the alpha channel.
-    """
+    """Select the format by the suffix of `path`. `prefers_alpha` uses alpha only if it has any."""
     suffix = path.suffix.lower()
     if suffix not in OUTPUT_FORMATS:
         raise LfsalError(

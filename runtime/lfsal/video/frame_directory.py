@@ -41,17 +41,9 @@ class FrameDirectoryWriter:
 
 @contextmanager
 def open_frame_directory(directory: Path, options: OutputOptions) -> Iterator[FrameDirectoryWriter]:
-    """Write a video's frames, which replace an earlier video's only if the block succeeds.
+    """Yield a writer whose frames replace an earlier video's only if the block succeeds.
 
-    Args:
-        directory: The output directory. Files that are not named like frames are left alone.
-        options: The output options, with an `image_format`.
-
-    Yields:
-        The writer.
-
-    Raises:
-        LfsalError: A file that is named like a frame is protected.
+    Files that are not named like frames are left alone.
     """
     assert options.image_format is not None
     suffix = SUFFIXES_BY_FORMAT[options.image_format][0]

@@ -32,24 +32,11 @@ def process_video(
     thread_count: int,
     report_progress: Callable[[int, int | None], object] | None = None,
 ) -> list[str]:
-    """Write a video with the timestamps, the audio and the rotation of the input.
+    """Return notices about what was converted or omitted, after writing the output video.
 
-    Args:
-        input_path: The input video.
-        output_path: The output file, whose suffix selects the format. With `options.image_format`,
-            the directory for the frames.
-        predictor: The model. Frames run concurrently, so it should have one inference thread.
-        options: The output type and its settings.
-        thread_count: The number of threads of the pool, of the decoder and of the encoder.
-        report_progress: Called after each frame with the number of frames written, and the
-            estimated total or None.
-
-    Returns:
-        Notices about content that was converted or omitted, or about the absence of a subject.
-
-    Raises:
-        LfsalError: The input cannot be read or the output cannot be written.
-        ValueError: The selected point or box is outside the frame.
+    With `options.image_format`, `output_path` is a directory of frames. Frames run concurrently, so
+    `predictor` should have one inference thread. `report_progress` gets the number of frames
+    written, and the estimated total or None.
     """
     thread_count = min(thread_count, MAX_THREAD_COUNT)
     stream = predictor.stream(**options.selection)

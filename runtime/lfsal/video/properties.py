@@ -83,11 +83,7 @@ def is_hdr(frame: VideoFrame) -> bool:
 
 
 def select_matrix(frame: VideoFrame) -> int:
-    """Return the color matrix of `frame`, or the one that players assume for its size.
-
-    Raises:
-        ValueError: libswscale cannot convert the matrix to RGB.
-    """
+    """Return the color matrix of `frame`, or the one that players assume for its size."""
     if frame.colorspace in _YUV_MATRICES:
         return frame.colorspace
     if frame.colorspace > _MATRIX_RESERVED:

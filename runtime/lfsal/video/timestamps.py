@@ -23,18 +23,10 @@ def is_mpeg_stream(container: InputContainer) -> bool:
 def remove_discontinuities(
     packets: Iterable[Packet[Stream]], container: InputContainer, frame_rate: Fraction
 ) -> Iterator[Packet[Stream]]:
-    """Shift timestamps so that they start at zero and continue across a jump of the clock.
+    """Yield `packets`, shifted in place to start at zero and continue across a jump of the clock.
 
     The first stream that jumps sets a new offset. The others adopt it when they jump too, so they
     stay synchronized. A forward jump is a pause, and is kept, except a long one in an MPEG stream.
-
-    Args:
-        packets: The packets of `container`, in file order.
-        container: The input.
-        frame_rate: Gives the duration of a packet that has none.
-
-    Yields:
-        Each packet, modified in place.
     """
     max_forward_jump = _MAX_FORWARD_JUMP_SECONDS if is_mpeg_stream(container) else math.inf
     latest_offset = -Fraction(max(container.start_time or 0, 0), av.time_base)

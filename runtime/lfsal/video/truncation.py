@@ -13,11 +13,7 @@ _ASF_FILE_PROPERTIES_ID = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 def validate_file_size(path: Path, container: InputContainer) -> None:
-    """Check that the file `path`, opened as `container`, is as large as its header or index says.
-
-    Raises:
-        ValueError: The file is truncated.
-    """
+    """Raise a `ValueError` if `path` is smaller than its header or index declares."""
     file_size = path.stat().st_size
     declared_size = _read_declared_size(path, container)
     if file_size < declared_size:
