@@ -190,7 +190,7 @@ def claims(
 
     # Scoring is first, so that an invalid dataset fails early.
     tables = score_pretrained_models(data, device) if data else {}
-    report = verify_claims(use_cuda=device == "cuda", thread_count=threads, include_gfrnet=gfrnet)
+    report = verify_claims(device, threads, include_gfrnet=gfrnet)
     if as_json:
         accuracy = {
             name: {"rows": list_records(table), "notes": table.notes}

@@ -1,7 +1,6 @@
 """The claims of the DUT-LFSaliency paper, compared with local measurements."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import TypedDict
 import torch
 
 from lfsal.console import console
-from lfsal.errors import LfsalError
 from lfsal.model_registry import DEFAULT_MODEL, OPTIONAL_MODELS, list_pretrained_checkpoints
 from lfsal.parallel import get_cpu_count
 from lfsal_benchmarks.comparison.evaluation import plan_evaluations
@@ -22,6 +20,7 @@ from lfsal_benchmarks.profiling.torch_models import count_parameters, make_forwa
 from lfsal_benchmarks.reporting.tables import format_number
 from lfsal_benchmarks.result_types import SystemInfo
 from lfsal_training.checkpoint import load_checkpoint
+from lfsal_training.engine.device import select_device
 from lfsal_training.models.base import SaliencyModel
 from lfsal_training.recipe import load_recipe
 
@@ -87,12 +86,9 @@ class Measurements:
         return {"CPU": self.cpu_ms, "GPU": self.gpu_ms} if self.gpu_ms else {"CPU": self.cpu_ms}
 
 
-def verify_claims(
-    use_cuda: bool = False, thread_count: int | None = None, include_gfrnet: bool = False
-) -> ClaimsReport:
+def verify_claims(device: str, thread_count: int | None, include_gfrnet: bool) -> ClaimsReport:
     """Measure the paper's networks and the default model, and evaluate each claim."""
-    if use_cuda and not torch.cuda.is_available():
-        raise LfsalError("--device cuda: PyTorch finds no CUDA device; use --device cpu")
+    use_cuda = select_device(device) == "cuda"
     thread_count = thread_count or get_cpu_count()
     torch.set_num_threads(thread_count)
 
@@ -102,7 +98,7 @@ def verify_claims(
     models = {name: _build_untrained_model(name) for name in recipe_names}
     models[DEFAULT_MODEL] = load_checkpoint(DEFAULT_MODEL).model
     console.print("Measuring the latency of the teacher and the students")
-    measurements = _measure_models(models, thread_count, use_cuda)
+    measurements = _measure_models(models, use_cuda)
 
     system_info = get_system_info()
     system_info["threads"] = thread_count
@@ -189,32 +185,13 @@ def compare_other_models(measurements: Measurements) -> Iterator[ClaimRow]:
             yield _make_ratio_row(f"{label}: speed against the teacher ({device})", latencies, name)
 
 
-@contextmanager
-def disable_tf32() -> Iterator[None]:
-    """Run CUDA convolutions and matrix products in IEEE fp32, and restore the settings on exit.
-
-    By default, cuDNN runs fp32 convolutions in TF32 on Ampere and later GPUs.
-    """
-    backends = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
-    previous_precisions = [backend.fp32_precision for backend in backends]
-    try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
-        yield
-    finally:
-        for backend, precision in zip(backends, previous_precisions, strict=True):
-            backend.fp32_precision = precision
-
-
 def _build_untrained_model(recipe_name: str) -> SaliencyModel:
     config = load_recipe(recipe_name).model
     assert config
     return config.build()
 
 
-def _measure_models(
-    models: Mapping[str, SaliencyModel], thread_count: int, use_cuda: bool
-) -> Measurements:
+def _measure_models(models: Mapping[str, SaliencyModel], use_cuda: bool) -> Measurements:
     sizes_mb = {
         name: count_parameters(model) * _BYTES_PER_PARAMETER / 1e6 for name, model in models.items()
     }
@@ -223,10 +200,12 @@ def _measure_models(
     if not use_cuda:
         return Measurements(sizes_mb, cpu_ms)
 
-    with disable_tf32():
-        gpu_peak_mb = {name: _measure_gpu_peak_mb(model) for name, model in models.items()}
-        functions = {name: make_forward_function(model.cuda()) for name, model in models.items()}
-        gpu_ms = measure_median_latencies(functions, duration_seconds=1)
+    # By default, cuDNN runs fp32 convolutions in TF32 on Ampere and later GPUs.
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    gpu_peak_mb = {name: _measure_gpu_peak_mb(model) for name, model in models.items()}
+    functions = {name: make_forward_function(model.cuda()) for name, model in models.items()}
+    gpu_ms = measure_median_latencies(functions, duration_seconds=1)
     return Measurements(sizes_mb, cpu_ms, gpu_ms, gpu_peak_mb)
 
 

@@ -1,12 +1,14 @@
 """Measure a teacher's use of focus cues by replacing each slice with the all-in-focus image.
 
 Usage: python benchmarks/scripts/ablate_focal_stack.py TEACHER --validation DUTS-TR --data RGBD_SET
+
+`slice_probability_range` is the maximum minus the minimum of the per-slice saliency maps, averaged
+over pixels and samples. `max_attention_weight` is the mean of each sample's largest slice weight.
 """
 
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
@@ -22,34 +24,13 @@ from lfsal_training.evaluation.metrics import SaliencyMetrics
 from lfsal_training.inference.forward import logits_to_mask, run_inference
 
 
-class AblationScores(TypedDict):
-    """A teacher's scores on one dataset with one input variant.
-
-    Attributes:
-        images: Number of samples.
-        s_measure: S-measure.
-        weighted_f: Weighted F-measure.
-        mae: Mean absolute error.
-        slice_probability_range: Maximum minus minimum over the per-slice saliency maps, averaged
-            over pixels and samples.
-        max_attention_weight: The largest slice attention weight, averaged over samples.
-    """
-
-    images: float
-    s_measure: float
-    weighted_f: float
-    mae: float
-    slice_probability_range: float
-    max_attention_weight: float
-
-
 def evaluate_teacher(
     teacher: Checkpoint,
     samples: Sequence[SamplePaths],
     *,
     use_focal_stack: bool = True,
     use_depth: bool = True,
-) -> AblationScores:
+) -> dict[str, float]:
     """Return a teacher's scores and slice statistics, with inputs ablated.
 
     Without `use_focal_stack`, every slice is the all-in-focus image. Without `use_depth`, the depth
@@ -76,10 +57,7 @@ def evaluate_teacher(
         metrics.update(np.asarray(mask), np.asarray(ground_truth))
     scores = metrics.compute()
     return {
-        "images": scores["images"],
-        "s_measure": scores["s_measure"],
-        "weighted_f": scores["weighted_f"],
-        "mae": scores["mae"],
+        **{key: scores[key] for key in ("images", "s_measure", "weighted_f", "mae")},
         "slice_probability_range": float(np.mean(probability_ranges)),
         "max_attention_weight": float(np.mean(max_attention_weights)),
     }

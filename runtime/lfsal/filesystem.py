@@ -40,11 +40,10 @@ def find_output_conflicts(
     output_paths: Iterable[Path], input_paths: Iterable[Path] = (), overwrite: bool = False
 ) -> dict[Path, str]:
     """Return the error message of `validate_outputs` for each output that is protected."""
-    existing_paths = list(filter(os.path.lexists, output_paths))
-    overwritten_inputs = find_overwritten_inputs(existing_paths, input_paths)
+    input_file_ids = set(map(_get_file_id, input_paths)) - {None}  # This also matches links.
     conflicts = {}
-    for path in existing_paths:
-        if path in overwritten_inputs:
+    for path in filter(os.path.lexists, output_paths):
+        if _get_file_id(path) in input_file_ids:
             conflicts[path] = f"the output would overwrite the input file {path}"
         elif not (overwrite or is_replaceable(path)):
             conflicts[path] = (
@@ -52,12 +51,6 @@ def find_output_conflicts(
                 "pass --overwrite to replace it"
             )
     return conflicts
-
-
-def find_overwritten_inputs(output_paths: Iterable[Path], input_paths: Iterable[Path]) -> set[Path]:
-    """Return the `output_paths` that are the same file as an input, including through links."""
-    input_file_ids = set(map(_get_file_id, input_paths)) - {None}
-    return {path for path in output_paths if _get_file_id(path) in input_file_ids}
 
 
 def is_replaceable(path: Path) -> bool:

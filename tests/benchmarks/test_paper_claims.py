@@ -2,12 +2,9 @@
 
 import json
 
-import pytest
-import torch
-
 from helpers import create_dataset
 from lfsal_benchmarks import paper_claims
-from lfsal_benchmarks.paper_claims import Measurements, disable_tf32, evaluate_paper_claims
+from lfsal_benchmarks.paper_claims import Measurements, evaluate_paper_claims
 
 
 def test_sizes_and_speedups_get_verdicts_but_frame_rates_do_not():
@@ -46,7 +43,7 @@ def test_claims_on_cpu_verifies_sizes_and_omits_gpu_rows(cli, monkeypatch):
 
 
 def test_claims_scores_rgb_models_and_focal_teachers_apart(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(paper_claims, "verify_claims", lambda **_: {"claims": []})
+    monkeypatch.setattr(paper_claims, "verify_claims", lambda *_, **__: {"claims": []})
     installed_names = ["mobile", "shufflenet", "focal-light", "refiner"]
     monkeypatch.setattr(paper_claims, "list_pretrained_checkpoints", lambda: installed_names)
     monkeypatch.setattr(
@@ -74,15 +71,4 @@ def test_claims_rejects_invalid_dataset_before_timing(cli, tmp_path):
 
 def test_claims_rejects_unavailable_cuda_device(cli, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    assert "no CUDA device" in cli("claims", "--device", "cuda").err
-
-
-def test_disable_tf32_restores_precision_after_exception():
-    def get_precisions():
-        return [torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision]
-
-    initial_precisions = get_precisions()
-    with pytest.raises(RuntimeError, match="out of memory"), disable_tf32():
-        assert get_precisions() == ["ieee", "ieee"]
-        raise RuntimeError("out of memory")
-    assert get_precisions() == initial_precisions
+    assert "device cuda is not available" in cli("claims", "--device", "cuda").err

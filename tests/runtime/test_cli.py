@@ -1,6 +1,5 @@
 """The root `lfsal` command and the `Command` class."""
 
-import importlib.metadata
 import inspect
 import os
 import shutil
@@ -19,12 +18,6 @@ from lfsal.model_registry import BUNDLED_MODEL_PATH
 def test_version_matches_version_file(cli):
     expected_version = (ROOT / "VERSION").read_text().strip()
     assert cli("--version") == (0, f"lfsal {expected_version}\n", "")
-
-
-def test_version_is_unknown_without_distribution_metadata(cli, monkeypatch):
-    get_version = Mock(side_effect=importlib.metadata.PackageNotFoundError)
-    monkeypatch.setattr(importlib.metadata, "version", get_version)
-    assert cli("--version").out == "lfsal unknown\n"
 
 
 @pytest.mark.parametrize("arguments", [[], ["--help"]], ids=["no-arguments", "help"])

@@ -50,8 +50,7 @@ def embed_checksum(path: Path) -> None:
     metadata_path = get_metadata_path(path)
     content = metadata_path.read_bytes()
     digits = _find_checksum_digits(content)
-    if digits is None:
-        raise ModelError(f"metadata key '{CHECKSUM_KEY}' is missing")
+    assert digits is not None
     checksum = _compute_model_checksum(path, content, digits)
     with metadata_path.open("r+b") as file:
         file.seek(digits.start)

@@ -47,19 +47,12 @@ def _load_plugin_commands() -> dict[str, Command]:
 
 def _create_root_parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
     """Create the parser for the first argument: a subcommand name, `--help` or `--version`."""
+    from importlib.metadata import version
+
     parser = argparse.ArgumentParser("lfsal", description=_DESCRIPTION)
-    parser.add_argument("--version", action="version", version=f"lfsal {_get_version()}")
+    parser.add_argument("--version", action="version", version=f"lfsal {version('lfsal')}")
     subparsers = parser.add_subparsers(dest="command_name", metavar="COMMAND", required=True)
     for name, command in commands.items():
         summary = command.description.partition("\n\n")[0]
         subparsers.add_parser(name, help=summary, add_help=False)
     return parser
-
-
-def _get_version() -> str:
-    from importlib.metadata import PackageNotFoundError, version
-
-    try:
-        return version("lfsal")
-    except PackageNotFoundError:  # The source tree is on `sys.path` without being installed.
-        return "unknown"

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -102,16 +102,12 @@ def compute_relative_paths(
     Directories on different Windows drives have no common ancestor. Each drive then has its own,
     and the relative paths start with the drive's name, as in `C/a.jpg` and `D/a.jpg`.
     """
-    directories_by_drive = defaultdict(set)
-    for directory in search_directories:
-        directories_by_drive[directory.anchor.casefold()].add(directory)
     ancestors_by_drive: dict[str, PurePath] = {}
-    for drive, directories in directories_by_drive.items():
-        ancestor = next(iter(directories))
-        for directory in directories:
-            while not directory.is_relative_to(ancestor):
-                ancestor = ancestor.parent
-        ancestors_by_drive[drive] = ancestor
+    for directory in search_directories:
+        drive = directory.anchor.casefold()
+        ancestors_by_drive.setdefault(drive, directory)
+        while not directory.is_relative_to(ancestors_by_drive[drive]):
+            ancestors_by_drive[drive] = ancestors_by_drive[drive].parent
 
     relative_paths = []
     for path in paths:

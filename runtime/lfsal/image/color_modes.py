@@ -43,7 +43,7 @@ def split_rgb_and_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | 
     """Return 8-bit RGB, and the alpha channel unless it is opaque. Profiled CMYK becomes sRGB."""
     icc_profile = image.info.get("icc_profile") or b""
     if image.mode == "CMYK" and get_icc_color_space(icc_profile) == b"CMYK":
-        return _convert_to_srgb(image, icc_profile), None
+        return convert_to_srgb(image, icc_profile), None
 
     image = convert_to_8_bit(image)
     alpha = None
@@ -67,7 +67,8 @@ def attach_alpha(image: Image.Image, alpha: Image.Image) -> Image.Image:
     return output
 
 
-def _convert_to_srgb(image: Image.Image, icc_profile: bytes) -> Image.Image:
+def convert_to_srgb(image: Image.Image, icc_profile: bytes) -> Image.Image:
+    """Return `image` in sRGB, or raise a `ValueError` if `icc_profile` is invalid."""
     from PIL import ImageCms  # Deferred to reduce start-up time.
 
     try:

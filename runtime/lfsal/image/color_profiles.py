@@ -5,7 +5,6 @@ Pixel values are not converted. A grayscale ICC profile, a HEIF or AVIF nclx tag
 """
 
 import functools
-import io
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from lfsal.array_types import FloatArray
-from lfsal.image.color_modes import get_icc_color_space
+from lfsal.image.color_modes import convert_to_srgb, get_icc_color_space
 
 _Chromaticities = tuple[float, ...]
 """The CIE x and y of the white point and of the red, green and blue primaries: eight values."""
@@ -59,14 +58,10 @@ def create_output_profile(image_info: Mapping[Any, Any]) -> bytes | None:
 
 @functools.lru_cache(maxsize=8)
 def _translate_gray_profile(icc_profile: bytes) -> bytes | None:
-    from PIL import ImageCms  # Deferred to reduce start-up time.
-
     gray_ramp = Image.frombytes("L", (256, 1), bytes(range(256)))
     try:
-        srgb_ramp = ImageCms.profileToProfile(
-            gray_ramp, io.BytesIO(icc_profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
-    except ImageCms.PyCMSError:
+        srgb_ramp = convert_to_srgb(gray_ramp, icc_profile)
+    except ValueError:
         return None
     srgb_levels = np.asarray(srgb_ramp)[0, :, 1] / 255
     return _create_rgb_profile(_SRGB_CHROMATICITIES, _linearize_srgb(srgb_levels))
