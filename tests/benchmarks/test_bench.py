@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+import torch  # noqa: F401 (The cold start test requires its memory in this process.)
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image, ImageOps
 
 from helpers import ASTRONAUT, ROOT, compute_iou
 from lfsal.errors import LfsalError
 from lfsal.model_registry import BUNDLED_MODEL_PATH
-from lfsal_benchmarks.profiling import runner, timing
+from lfsal_benchmarks.profiling import memory, runner, timing
 from lfsal_benchmarks.profiling.targets import load_benchmark_target
 from lfsal_benchmarks.reporting import report
 from lfsal_benchmarks.reporting.scatter_plot import PlotPoint, render_scatter_plot
@@ -46,10 +47,10 @@ def create_brightness_model(path, input_channels=3, image_size=(32, 48), output_
 
 
 @pytest.fixture(autouse=True)
-def skip_cold_start(request, monkeypatch):
-    """Avoid a subprocess per model, except in the test that checks its measurements."""
-    if request.function is not test_bench_measures_checkpoint_onnx_and_tflite_consistently:
-        monkeypatch.setattr(runner, "measure_cold_start", lambda *_: {})
+def shorten_measurements(monkeypatch):
+    """Time one call per round, and start no subprocess per model."""
+    monkeypatch.setattr(timing, "_MIN_ROUND_MS", 0)
+    monkeypatch.setattr(runner, "measure_cold_start", lambda *_: {})
 
 
 def run_bench(cli, *arguments):
@@ -59,20 +60,37 @@ def run_bench(cli, *arguments):
 
 
 def test_bench_measures_checkpoint_onnx_and_tflite_consistently(cli):
-    result = run_bench(cli, "mobile", BUNDLED_MODEL_PATH, INT8_MODEL_PATH, "--threads", 2)
-    assert result["machine"]["threads"] == 2
+    result = run_bench(cli, "mobile", BUNDLED_MODEL_PATH, INT8_MODEL_PATH)
     assert result["machine"]["onnxruntime"]
     torch_row, onnx_row, tflite_row = result["models"]
     assert [row["runtime"] for row in result["models"]] == ["PyTorch", "ONNX Runtime", "LiteRT"]
     assert tflite_row["size_mb"] == INT8_MODEL_PATH.stat().st_size / 1e6
     assert torch_row["gmac"] == onnx_row["gmac"] == tflite_row["gmac"]
     assert onnx_row["parameters_m"] == pytest.approx(torch_row["parameters_m"], rel=0.02)
-    # The test process has imported torch, and the subprocess must not inherit its peak memory.
-    assert onnx_row["peak_mb"] < torch_row["peak_mb"] / 2
     for row in result["models"]:
         assert 0 < row["p50_ms"] <= row["p95_ms"]
         assert row["fps"] == pytest.approx(1000 / row["p50_ms"])
-        assert min(row["load_ms"], row["first_run_ms"], row["photo_to_mask_ms"]) > 0
+        assert row["photo_to_mask_ms"] > 0
+
+
+@pytest.mark.parametrize(
+    "model_path", [BUNDLED_MODEL_PATH, INT8_MODEL_PATH], ids=lambda path: path.suffix
+)
+def test_bench_measures_cold_start_in_a_subprocess(cli, monkeypatch, model_path):
+    monkeypatch.setattr(runner, "measure_cold_start", memory.measure_cold_start)
+    result = run_bench(cli, model_path, "--threads", 2)
+    assert result["machine"]["threads"] == 2
+    (row,) = result["models"]
+    assert min(row["load_ms"], row["first_run_ms"]) > 0
+    # This process has imported torch, and the subprocess must not inherit its peak memory.
+    assert row["peak_mb"] < memory._get_peak_rss_mb() / 2
+
+
+@pytest.mark.exhaustive
+def test_cold_start_of_checkpoint_includes_memory_of_torch():
+    metrics = memory.measure_cold_start(ROOT / "weights/mobile.safetensors", 1)
+    assert min(metrics["load_ms"], metrics["first_run_ms"]) > 0
+    assert metrics["peak_mb"] > 2 * memory.measure_cold_start(BUNDLED_MODEL_PATH, 1)["peak_mb"]
 
 
 @pytest.mark.xdist_group("exported")

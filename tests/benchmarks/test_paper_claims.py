@@ -2,6 +2,8 @@
 
 import json
 
+import torch
+
 from helpers import create_dataset
 from lfsal_benchmarks import paper_claims
 from lfsal_benchmarks.paper_claims import Measurements, evaluate_paper_claims
@@ -32,7 +34,14 @@ def test_claims_on_cpu_verifies_sizes_and_omits_gpu_rows(cli, monkeypatch):
     monkeypatch.setattr(
         paper_claims, "measure_median_latencies", lambda functions, **_: dict.fromkeys(functions, 1)
     )
-    result = json.loads(cli("claims", "--json").out)
+    build_model = paper_claims._build_untrained_model
+
+    def build_model_without_weights(recipe_name):
+        with torch.device("meta"):
+            return build_model(recipe_name)
+
+    monkeypatch.setattr(paper_claims, "_build_untrained_model", build_model_without_weights)
+    result = json.loads(cli("claims", "--threads", 1, "--json").out)
     verdicts = {row["claim"]: row["verdict"] for row in result["claims"]}
     assert verdicts["The teacher is 92.5 MB"] == "holds"
     assert verdicts["The ResNet18 student is 47 MB"] == "holds"

@@ -25,19 +25,22 @@ import os, signal, sys
 import numpy as np
 import lfsal
 
-model_path, child_action = sys.argv[1:]
+model_path = sys.argv[1]
 pixels = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
 predictor = lfsal.load(model_path, threads=3)
 expected = predictor.predict(pixels).probabilities
-if child_pid := os.fork():
-    assert os.waitpid(child_pid, 0)[1] == 0
-    assert np.array_equal(predictor.predict(pixels).probabilities, expected)
-else:
+for child_action in ("exit", "predict", "reload"):
+    if child_pid := os.fork():
+        _, status = os.waitpid(child_pid, 0)
+        assert status == 0, (child_action, status)
+        assert np.array_equal(predictor.predict(pixels).probabilities, expected)
+        continue
     signal.alarm(20)  # Ends the child if it hangs.
     if child_action == "reload":
         predictor = lfsal.load(model_path, threads=3)
     if child_action != "exit":
         assert np.allclose(predictor.predict(pixels).probabilities, expected, atol=1e-5)
+    break  # The child must exit through interpreter shutdown, which destroys thread pools.
 """
 
 
@@ -120,16 +123,17 @@ def test_predictor_is_thread_safe(model_path):
     assert image_paths
     with ThreadPoolExecutor(6) as executor:
         masks = list(executor.map(lambda path: predictor.predict(path).mask, image_paths))
+    expected_masks = {path: predictor.predict(path).mask for path in PARITY_IMAGE_PATHS}
     for path, mask in zip(image_paths, masks, strict=True):
-        assert np.array_equal(mask, predictor.predict(path).mask)
+        assert np.array_equal(mask, expected_masks[path])
 
 
 @pytest.mark.parametrize(
     "model_path", [BUNDLED_MODEL_PATH, TFLITE_PATH, CHECKPOINT_PATH], ids=lambda path: path.suffix
 )
-@pytest.mark.parametrize("child_action", ["exit", "predict", "reload"])
-def test_forked_child_exits_after_load(model_path, child_action):
-    subprocess.run([sys.executable, "-c", FORK_SCRIPT, model_path, child_action], check=True)
+def test_forked_child_exits_after_load(model_path, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # Three threads must not spin on fewer CPUs.
+    subprocess.run([sys.executable, "-c", FORK_SCRIPT, model_path], check=True)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -85,7 +85,7 @@ def test_size_gives_every_output_the_same_canvas(cli, tmp_path, options):
 def test_lower_quality_gives_a_smaller_file(cli, tmp_path, name, output_type):
     sizes = []
     for options in ([], ["--quality", 80], ["--quality", 30]):
-        arguments = ["-o", tmp_path / name, "--output", output_type, *options]
+        arguments = ["-o", tmp_path / name, "--output", output_type, "--threads", 1, *options]
         assert cli("predict", BUDGIE, *arguments).code == 0
         sizes.append((tmp_path / name).stat().st_size)
     assert sizes[0] > sizes[1] > sizes[2]
