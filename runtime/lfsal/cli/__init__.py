@@ -17,11 +17,7 @@ _BUILTIN_COMMANDS = {"predict": predict_images, "info": print_model_info}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a subcommand and exit the process with its status.
-
-    Args:
-        argv: The subcommand's name followed by its arguments. Defaults to `sys.argv[1:]`.
-    """
+    """Run the subcommand in `argv`, by default `sys.argv[1:]`, and exit with its status."""
     if argv is None:
         argv = sys.argv[1:]
         gc.freeze()  # The imported modules' objects need not be scanned by garbage collections.
@@ -51,19 +47,12 @@ def _load_plugin_commands() -> dict[str, Command]:
 
 def _create_root_parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
     """Create the parser for the first argument: a subcommand name, `--help` or `--version`."""
+    from importlib.metadata import version
+
     parser = argparse.ArgumentParser("lfsal", description=_DESCRIPTION)
-    parser.add_argument("--version", action="version", version=f"lfsal {_get_version()}")
+    parser.add_argument("--version", action="version", version=f"lfsal {version('lfsal')}")
     subparsers = parser.add_subparsers(dest="command_name", metavar="COMMAND", required=True)
     for name, command in commands.items():
         summary = command.description.partition("\n\n")[0]
         subparsers.add_parser(name, help=summary, add_help=False)
     return parser
-
-
-def _get_version() -> str:
-    from importlib.metadata import PackageNotFoundError, version
-
-    try:
-        return version("lfsal")
-    except PackageNotFoundError:  # The source tree is on `sys.path` without being installed.
-        return "unknown"
