@@ -8,6 +8,7 @@ from PIL import Image
 
 import lfsal
 from helpers import (
+    ROOT,
     TINY,
     TINY_RGB_TEACHER,
     TINY_TEACHER,
@@ -132,12 +133,18 @@ def test_custom_model_without_features_gains_no_parameters():
     assert model.schemes == ("sfd",)
 
 
-@pytest.mark.parametrize("features", [None, "decoder"])
-def test_custom_model_is_distilled_and_exported(tmp_path, features):
+@pytest.mark.parametrize(
+    ("features", "formats", "precisions"),
+    [
+        (None, ["onnx"], ["fp32"]),
+        ("decoder", ["onnx"], ["int8"]),
+        pytest.param("decoder", None, None, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_custom_model_is_distilled_and_exported(tmp_path, features, formats, precisions):
     data = create_dataset(tmp_path / "data", 24)
-    teacher_recipe = load_recipe("mobile", [*TINY, "train.epochs=10", "train.lr=0.02"])
-    teacher = train(teacher_recipe, [data], tmp_path / "teacher")
-    changes = ["model.size=64", "train.batch=4", "train.epochs=20", "train.lr=0.01"]
+    teacher = ROOT / "tests/fixtures/format_v1/checkpoints/student.safetensors"
+    changes = ["model.size=64", "train.batch=4", "train.epochs=14", "train.lr=0.01"]
     changes += [f"model.features={features}"] if features else []
     recipe = load_recipe("wrapped", [*changes, f"distil.teacher={teacher}"])
     path = train(recipe, [data], tmp_path / "run", network=create_unet())
@@ -147,8 +154,7 @@ def test_custom_model_is_distilled_and_exported(tmp_path, features):
     checkpoint = load_checkpoint(path, network=create_unet())
     expected_schemes = {"mfd", "afd", "sfd"} if features else {"sfd"}
     assert set(checkpoint.header.training["schemes"]) == expected_schemes
-    options = {} if features else {"formats": ["onnx"]}
-    results = export(checkpoint, tmp_path / "models", data=data, **options)
+    results = export(checkpoint, tmp_path / "models", formats, precisions, data=data)
     assert [result.failures for result in results] == [[]] * len(results)
     image, mask = make_ellipse_sample(1000)
     assert compute_iou(lfsal.load(results[0].path).predict(np.asarray(image)).mask, mask) > 0.85
