@@ -25,9 +25,7 @@ class OnnxConverter:
     """Traces `graph` at side length `input_size`, and writes `.onnx` files."""
 
     def __init__(self, graph: SaliencyGraph, input_size: int) -> None:
-        self._float_model, _ = onnxsim.simplify(trace_graph(graph, input_size))
-        onnx_passes.strip_debug_metadata(self._float_model.graph)
-        onnx_lowering.lower_to_portable_ops(self._float_model.graph)
+        self._float_model = simplify_model(trace_graph(graph, input_size))
         self._has_refiner = any(isinstance(module, Refiner) for module in graph.modules())
         if self._has_refiner:
             onnx_refiner_passes.rewrite_narrow_ops(self._float_model.graph)
@@ -49,6 +47,14 @@ class OnnxConverter:
     def check_compatibility(self, path: Path) -> list[AcceleratorSupport]:
         """Return the support of ONNX Runtime's mobile execution providers."""
         return check_onnx_compatibility(path)
+
+
+def simplify_model(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a traced `model` with folded constants, portable ops and no debug metadata."""
+    model, _ = onnxsim.simplify(model)
+    onnx_passes.strip_debug_metadata(model.graph)
+    onnx_lowering.lower_to_portable_ops(model.graph)
+    return model
 
 
 def save_model(model: onnx.ModelProto, path: Path, model_info: ModelInfo) -> None:

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxsim
 from onnx import TensorProto, helper
 
-from lfsal_export.formats import onnx_lowering, onnx_passes
-from lfsal_export.formats.onnx import save_model, trace_graph
+from lfsal_export.formats.onnx import save_model, simplify_model, trace_graph
 from lfsal_training.checkpoint import Checkpoint
 from lfsal_training.inference.export_wrappers import create_graph
 from lfsal_training.models.vit_segmenter import VitSegmenter
@@ -39,9 +37,7 @@ def write_checkpoint_graph(checkpoint: Checkpoint) -> Path:
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             )
             model.graph.initializer.remove(tensor)
-    model, _ = onnxsim.simplify(model)
-    onnx_passes.strip_debug_metadata(model.graph)
-    onnx_lowering.lower_to_portable_ops(model.graph)
+    model = simplify_model(model)
 
     del model.graph.input[1:]
     used_names = {name for node in model.graph.node for name in node.input}

@@ -1,6 +1,6 @@
 """Basic queries and edits of an ONNX graph, shared by the passes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,10 @@ from onnx import helper, numpy_helper
 
 
 class GraphIndex:
-    """A snapshot of the producers, initializers and shapes of `graph`, by tensor name.
-
-    Attributes:
-        producers: The node that outputs each tensor.
-        initializers: The stored tensors.
-        shapes: The shape of each tensor that has shape information.
-    """
+    """A snapshot of the producers, initializers and shapes of `graph`, by tensor name."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
-        self.producers = {name: node for node in graph.node for name in node.output}
+        self._producers = {name: node for node in graph.node for name in node.output}
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.shapes = {
             value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
@@ -32,7 +26,7 @@ class GraphIndex:
 
     def find_producer(self, name: str, op_type: str) -> onnx.NodeProto | None:
         """Return the node that outputs the tensor `name` if it is an `op_type`, otherwise None."""
-        node = self.producers.get(name)
+        node = self._producers.get(name)
         return node if node is not None and node.op_type == op_type else None
 
 
@@ -47,17 +41,23 @@ def add_initializer(graph: onnx.GraphProto, name: str, values: ArrayLike) -> str
     return name
 
 
-def replace_nodes(
-    graph: onnx.GraphProto, rewrite: Callable[[onnx.NodeProto], Sequence[onnx.NodeProto] | None]
-) -> None:
-    """Replace each node with the nodes that `rewrite` returns for it, unless that is None.
+type Replacement = list[onnx.NodeProto] | None
+"""The nodes that replace a node, or None to keep it."""
+type Rewrite = Callable[[onnx.NodeProto, onnx.GraphProto, GraphIndex], Replacement]
+
+
+def replace_nodes(graph: onnx.GraphProto, rewrites: Mapping[str, Rewrite]) -> None:
+    """Replace each node with the result of the entry of `rewrites` for its op type.
 
     A node whose outputs are no longer read is removed. A new node is named after its output,
     because the quantizer selects nodes by name.
     """
+    index = GraphIndex(graph)
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
-        nodes += rewrite(node) or [node]
+        rewrite = rewrites.get(node.op_type)
+        replacement = rewrite(node, graph, index) if rewrite else None
+        nodes += replacement or [node]
     used_names = {output.name for output in graph.output}
     used_names |= {name for node in nodes for name in node.input}
     graph.ClearField("node")

@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
+from onnx import GraphProto, NodeProto
 from onnx.helper import make_node
 
 from lfsal_export.formats.onnx_graph import (
     GraphIndex,
+    Replacement,
     add_initializer,
     get_attributes,
     replace_nodes,
@@ -32,38 +33,35 @@ def align_hardswish_range(activation_range: ActivationRange) -> ActivationRange:
     return ActivationRange(HARDSWISH_INPUT_MIN, (_UINT8_MAX - zero_point) * scale)
 
 
-def quantize_hardswish(graph: onnx.GraphProto) -> None:
+def quantize_hardswish(graph: GraphProto) -> None:
     """Rewrite each HardSwish of a dequantized, aligned tensor as a uint8 Clip and a QDQ Mul.
 
     ONNX Runtime has no integer kernel for HardSwish, which is `x * min(x + 3, 6) / 6` for x >= -3.
     If the uint8 value 0 stands for -3, then the same bytes with a zero point of 0 stand for x + 3.
     So the second factor takes only a Clip, and the result is exact.
     """
-    index = GraphIndex(graph)
-
-    def rewrite_hardswish(node: onnx.NodeProto) -> list[onnx.NodeProto] | None:
-        if node.op_type != "HardSwish":
-            return None
-        dequantize = index.find_producer(node.input[0], "DequantizeLinear")
-        if dequantize is None:
-            return None
-        scale, zero_point = (index.read_initializer(name).item() for name in dequantize.input[1:])
-        if not math.isclose(-zero_point * scale, HARDSWISH_INPUT_MIN, rel_tol=1e-5):
-            return None
-        gate = f"{node.output[0]}.gate"
-        zero = add_initializer(graph, f"{gate}.zero", np.uint8(0))
-        maximum = add_initializer(graph, f"{gate}.max", np.uint8(min(2 * zero_point, _UINT8_MAX)))
-        gate_scale = add_initializer(graph, f"{gate}.scale", np.float32(scale / 6))
-        return [
-            make_node("Clip", [dequantize.input[0], zero, maximum], [f"{gate}.quantized"]),
-            make_node("DequantizeLinear", [f"{gate}.quantized", gate_scale, zero], [gate]),
-            make_node("Mul", [node.input[0], gate], node.output),
-        ]
-
-    replace_nodes(graph, rewrite_hardswish)
+    replace_nodes(graph, {"HardSwish": _rewrite_hardswish})
 
 
-def compute_weight_limits(graph: onnx.GraphProto) -> dict[str, NDArray[np.float32]]:
+def _rewrite_hardswish(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
+    dequantize = index.find_producer(node.input[0], "DequantizeLinear")
+    if dequantize is None:
+        return None
+    scale, zero_point = (index.read_initializer(name).item() for name in dequantize.input[1:])
+    if not math.isclose(-zero_point * scale, HARDSWISH_INPUT_MIN, rel_tol=1e-5):
+        return None
+    gate = f"{node.output[0]}.gate"
+    zero = add_initializer(graph, f"{gate}.zero", np.uint8(0))
+    maximum = add_initializer(graph, f"{gate}.max", np.uint8(min(2 * zero_point, _UINT8_MAX)))
+    gate_scale = add_initializer(graph, f"{gate}.scale", np.float32(scale / 6))
+    return [
+        make_node("Clip", [dequantize.input[0], zero, maximum], [f"{gate}.quantized"]),
+        make_node("DequantizeLinear", [f"{gate}.quantized", gate_scale, zero], [gate]),
+        make_node("Mul", [node.input[0], gate], node.output),
+    ]
+
+
+def compute_weight_limits(graph: GraphProto) -> dict[str, NDArray[np.float32]]:
     """Return the magnitude to map to 127 in each output channel of each Conv, by weight name.
 
     On x86 processors without VNNI, the kernels for signed weights add the products of two adjacent

@@ -1,13 +1,12 @@
 """Passes that replace ONNX ops with equivalents that the mobile execution providers support."""
 
-from functools import partial
-
 import numpy as np
-import onnx
+from onnx import GraphProto, NodeProto
 from onnx.helper import make_node
 
 from lfsal_export.formats.onnx_graph import (
     GraphIndex,
+    Replacement,
     add_initializer,
     get_attributes,
     replace_nodes,
@@ -16,34 +15,26 @@ from lfsal_export.formats.onnx_graph import (
 _FULL_REGION = np.float32([0, 0, 0, 0, 1, 1, 1, 1])
 
 
-def lower_to_portable_ops(graph: onnx.GraphProto) -> None:
+def lower_to_portable_ops(graph: GraphProto) -> None:
     """Apply the replacements that cost no time on a CPU. `graph` must have shape information."""
-    index = GraphIndex(graph)
     lowerings = {
         "ReduceMean": _lower_spatial_mean,
         "Unsqueeze": _lower_unsqueeze,
         "Resize": _lower_resize,
     }
-    replace_nodes(
-        graph,
-        lambda node: (
-            lowerings[node.op_type](node, graph, index) if node.op_type in lowerings else None
-        ),
-    )
+    replace_nodes(graph, lowerings)
 
 
-def decompose_hard_activations(graph: onnx.GraphProto) -> None:
+def decompose_hard_activations(graph: GraphProto) -> None:
     """Rewrite each HardSigmoid and HardSwish with Mul, Add and Clip.
 
     NNAPI and Core ML's NeuralNetwork format support neither op. The CPU provider fuses them into
     the preceding convolution, so it runs the decomposed graph more slowly.
     """
-    replace_nodes(graph, partial(_decompose_hard_activation, graph=graph))
+    replace_nodes(graph, dict.fromkeys(["HardSigmoid", "HardSwish"], _decompose_activation))
 
 
-def _lower_spatial_mean(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _lower_spatial_mean(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Use GlobalAveragePool for a mean over height and width. It also has an int8 kernel."""
     input_shape = index.shapes.get(node.input[0], [])
     if len(input_shape) != 4 or index.shapes.get(node.output[0]) != [*input_shape[:2], 1, 1]:
@@ -51,9 +42,7 @@ def _lower_spatial_mean(
     return [make_node("GlobalAveragePool", node.input[:1], node.output)]
 
 
-def _lower_unsqueeze(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _lower_unsqueeze(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Use Reshape, since Core ML's NeuralNetwork format has no Unsqueeze."""
     if not (shape := index.shapes.get(node.output[0])) or not all(shape):
         return None
@@ -61,9 +50,7 @@ def _lower_unsqueeze(
     return [make_node("Reshape", [node.input[0], shape_name], node.output)]
 
 
-def _lower_resize(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _lower_resize(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Give a Resize an explicit region and scales, if float32 represents the scales exactly."""
     # ONNX Runtime's usability checker treats an omitted input as one with a dynamic shape, and
     # starts a new partition there.
@@ -84,11 +71,7 @@ def _lower_resize(
     return [make_node("Resize", inputs, node.output, **attributes)]
 
 
-def _decompose_hard_activation(
-    node: onnx.NodeProto, graph: onnx.GraphProto
-) -> list[onnx.NodeProto] | None:
-    if node.op_type not in ("HardSigmoid", "HardSwish"):
-        return None
+def _decompose_activation(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     is_hardswish = node.op_type == "HardSwish"
     x, output = node.input[0], node.output[0]
     default_constants = {"alpha": 1 / 6 if is_hardswish else 0.2, "beta": 0.5, "min": 0, "max": 1}

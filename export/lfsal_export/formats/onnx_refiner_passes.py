@@ -1,11 +1,12 @@
 """Exact rewrites of the refiner's ops on few channels, for which ONNX Runtime has slow kernels."""
 
 import numpy as np
-import onnx
+from onnx import GraphProto, NodeProto
 from onnx.helper import make_node
 
 from lfsal_export.formats.onnx_graph import (
     GraphIndex,
+    Replacement,
     add_initializer,
     get_attributes,
     replace_nodes,
@@ -17,63 +18,54 @@ _MIN_FULL_RESOLUTION = 256
 """At a smaller side length, the separate resizes and the convolution are not faster."""
 
 
-def rewrite_narrow_ops(graph: onnx.GraphProto) -> None:
+def rewrite_narrow_ops(graph: GraphProto) -> None:
     """Apply the rewrites that every execution provider supports. `graph` must have shapes."""
-    index = GraphIndex(graph)
     rewrites = {
         "Add": _fold_offset,
         "AveragePool": _convolve_pool,
         "Conv": _align_channels,
         "ReduceSum": _unroll_sum,
     }
-    replace_nodes(
-        graph,
-        lambda node: (
-            rewrites[node.op_type](node, graph, index) if node.op_type in rewrites else None
-        ),
-    )
+    replace_nodes(graph, rewrites)
 
 
-def separate_narrow_resizes(graph: onnx.GraphProto) -> None:
+def separate_narrow_resizes(graph: GraphProto) -> None:
     """Resize each axis separately in the full-resolution upsamplings. Only the CPU supports this.
 
     The NCHW kernel computes one value at a time. So it resizes only the width, and the NHWC kernel
     resizes the height, with the width as its channel axis.
     """
-    index = GraphIndex(graph)
-
-    def separate_resize(node: onnx.NodeProto) -> list[onnx.NodeProto] | None:
-        if node.op_type != "Resize" or len(node.input) != 3:
-            return None
-        name = node.output[0]
-        _, channel_count, height, width = index.shapes[name]
-        _, _, height_scale, width_scale = index.read_initializer(node.input[2])
-        if channel_count >= _CHANNEL_ALIGNMENT or height < _MIN_FULL_RESOLUTION or height_scale < 2:
-            return None
-        steps = [
-            ("Resize", np.float32([1, 1, 1, width_scale])),
-            ("Reshape", np.array([channel_count, -1, 1, width], np.int64)),
-            ("Resize", np.float32([1, height_scale, 1, 1])),
-            ("Reshape", np.array([1, channel_count, height, width], np.int64)),
-        ]
-        tensor_names = [node.input[0], *(f"{name}.step{step}" for step in range(3)), name]
-        nodes = []
-        for step, (op_type, values) in enumerate(steps):
-            source, output = tensor_names[step : step + 2]
-            argument = add_initializer(graph, f"{output}.argument", values)
-            if op_type == "Resize":
-                inputs = [source, node.input[1], argument]
-                nodes.append(make_node(op_type, inputs, [output], **get_attributes(node)))
-            else:
-                nodes.append(make_node(op_type, [source, argument], [output]))
-        return nodes
-
-    replace_nodes(graph, separate_resize)
+    replace_nodes(graph, {"Resize": _separate_resize})
 
 
-def _fold_offset(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _separate_resize(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
+    if len(node.input) != 3:
+        return None
+    name = node.output[0]
+    _, channel_count, height, width = index.shapes[name]
+    _, _, height_scale, width_scale = index.read_initializer(node.input[2])
+    if channel_count >= _CHANNEL_ALIGNMENT or height < _MIN_FULL_RESOLUTION or height_scale < 2:
+        return None
+    steps = [
+        ("Resize", np.float32([1, 1, 1, width_scale])),
+        ("Reshape", np.array([channel_count, -1, 1, width], np.int64)),
+        ("Resize", np.float32([1, height_scale, 1, 1])),
+        ("Reshape", np.array([1, channel_count, height, width], np.int64)),
+    ]
+    tensor_names = [node.input[0], *(f"{name}.step{step}" for step in range(3)), name]
+    nodes = []
+    for step, (op_type, values) in enumerate(steps):
+        source, output = tensor_names[step : step + 2]
+        argument = add_initializer(graph, f"{output}.argument", values)
+        if op_type == "Resize":
+            inputs = [source, node.input[1], argument]
+            nodes.append(make_node(op_type, inputs, [output], **get_attributes(node)))
+        else:
+            nodes.append(make_node(op_type, [source, argument], [output]))
+    return nodes
+
+
+def _fold_offset(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Add a scalar to a convolution's bias, so that the next op stays in the blocked layout."""
     conv = index.find_producer(node.input[0], "Conv")
     if conv is None or len(conv.input) < 3 or node.input[1] not in index.initializers:
@@ -86,9 +78,7 @@ def _fold_offset(
     return [make_node("Conv", inputs, node.output, **get_attributes(conv))]
 
 
-def _unroll_sum(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _unroll_sum(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Use a Split and two Adds for a sum over three channels."""
     name = node.output[0]
     input_shape = index.shapes[node.input[0]]
@@ -102,9 +92,7 @@ def _unroll_sum(
     ]
 
 
-def _convolve_pool(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _convolve_pool(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Use a Conv for the block means of the image."""
     attributes = get_attributes(node)
     kernel_shape, strides = attributes["kernel_shape"], attributes["strides"]
@@ -116,9 +104,7 @@ def _convolve_pool(
     return [make_node("Conv", inputs, node.output, strides=strides, pads=attributes.get("pads"))]
 
 
-def _align_channels(
-    node: onnx.NodeProto, graph: onnx.GraphProto, index: GraphIndex
-) -> list[onnx.NodeProto] | None:
+def _align_channels(node: NodeProto, graph: GraphProto, index: GraphIndex) -> Replacement:
     """Append channels with zero weights to a concatenation, until its width is aligned."""
     concat = index.find_producer(node.input[0], "Concat")
     if concat is None or get_attributes(node).get("group", 1) != 1:
