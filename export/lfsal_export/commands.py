@@ -103,8 +103,8 @@ def export(
         if formats is None:
             _report_unavailable_formats()
         if "all" in models:
-            models = [*list_pretrained_students(), *(name for name in models if name != "all")]
-        results = pipeline.export_models(
+            models = [*_list_pretrained_students(), *(name for name in models if name != "all")]
+        results = pipeline.export(
             models,
             output_directory,
             formats,
@@ -130,8 +130,7 @@ def _report_unavailable_formats() -> None:
         )
 
 
-def list_pretrained_students() -> list[str]:
-    """Return the names of the pretrained models that `lfsal export all` exports."""
+def _list_pretrained_students() -> list[str]:
     from lfsal_training.checkpoint import read_header
 
     return [

@@ -12,7 +12,7 @@ from lfsal.console import console
 from lfsal.errors import LfsalError, summarize_error
 from lfsal.filesystem import create_staging_directory, get_size_bytes, publish_output
 from lfsal.metadata import ModelInfo
-from lfsal.model_registry import DEFAULT_MODEL, REFINER_MODEL, ModelNameOrPath, resolve_model_path
+from lfsal.model_registry import DEFAULT_MODEL, REFINER_MODEL, ModelNameOrPath
 from lfsal_export.compatibility import AcceleratorSupport
 from lfsal_export.formats import (
     ALL_PRECISIONS,
@@ -78,7 +78,7 @@ class ExportResult:
 
 
 def export(
-    model: ModelNameOrPath | Checkpoint,
+    model: ModelNameOrPath | Checkpoint | Sequence[ModelNameOrPath | Checkpoint],
     output_directory: str | Path,
     formats: Sequence[str] | None = None,
     precisions: Sequence[str] | None = None,
@@ -95,7 +95,8 @@ def export(
     expected output for a reference input. If any fails, `<name>-export.log` is kept.
 
     Args:
-        model: A pretrained model name, a checkpoint path or a loaded checkpoint.
+        model: A pretrained model name, a checkpoint path or a loaded checkpoint, or a list of
+            them. Every destination is validated before the first conversion.
         output_directory: The destination directory. It is created if necessary.
         formats: Any of "onnx", "tflite" and "coreml". Defaults to those whose converter packages
             are installed, and that support the model.
@@ -112,56 +113,22 @@ def export(
             `<name>-matte-<precision>.<suffix>`. `size` then defaults to the refiner's.
 
     Returns:
-        One result for each combination of format and precision.
+        One result for each combination of model, format and precision.
 
     Raises:
         LfsalError: An argument is invalid, a format's packages are not installed, a requested
             format or precision does not support the model, a destination must not be replaced, or
             the model gives too few non-constant masks for the parity check.
     """
-    return export_models(
-        [model], output_directory, formats, precisions, size, data, overwrite, input_type, matte
-    )
-
-
-def export_models(
-    models: Sequence[ModelNameOrPath | Checkpoint],
-    output_directory: str | Path,
-    formats: Sequence[str] | None = None,
-    precisions: Sequence[str] | None = None,
-    size: int | None = None,
-    data: str | Path | None = None,
-    overwrite: bool = False,
-    input_type: str = "uint8",
-    matte: bool = False,
-) -> list[ExportResult]:
-    """Export several models as `export` does, after validating the destinations of all of them.
-
-    Args:
-        models: Pretrained model names, checkpoint paths or loaded checkpoints. A file that is
-            listed more than once is exported once.
-        output_directory: See `export`.
-        formats: See `export`.
-        precisions: See `export`.
-        size: See `export`.
-        data: See `export`.
-        overwrite: See `export`.
-        input_type: See `export`.
-        matte: See `export`.
-
-    Returns:
-        One result for each combination of model, format and precision.
-
-    Raises:
-        LfsalError: Two checkpoints have the same name, or `export` would raise it for a model.
-    """
     validate_formats(list_available_formats() if formats is None else formats)
-    if precisions is not None:
-        _validate_precisions(precisions)
+    if precisions is not None and not (precisions and set(precisions) <= set(ALL_PRECISIONS)):
+        raise LfsalError(
+            f"precisions must be one or more of {', '.join(ALL_PRECISIONS)}, got {precisions!r}"
+        )
     if input_type not in INPUT_TYPES:
         raise LfsalError(f"input_type must be {' or '.join(INPUT_TYPES)}, got {input_type!r}")
+    models = [model] if isinstance(model, str) or not isinstance(model, Sequence) else model
     checkpoints = _load_checkpoints(models)
-    _validate_unique_names(checkpoints)
     refiner = load_checkpoint(REFINER_MODEL) if matte else None
     calibration_split = split_calibration_images(None if data is None else Path(data))
     input_paths = [
@@ -323,38 +290,20 @@ def _run_logged_step(title: str, log_path: Path) -> Iterator[list[str]]:
             print(f"FAILED: {failure}")
 
 
-def _validate_precisions(precisions: Sequence[str]) -> None:
-    if not precisions or not set(precisions) <= set(ALL_PRECISIONS):
-        raise LfsalError(
-            f"precisions must be one or more of {', '.join(ALL_PRECISIONS)}, got {precisions!r}"
-        )
-
-
 def _load_checkpoints(models: Sequence[ModelNameOrPath | Checkpoint]) -> list[Checkpoint]:
-    """Load each distinct checkpoint file once."""
-    checkpoints = []
-    loaded_paths = set()
+    """Return one checkpoint per distinct file, or raise `LfsalError` if two have the same name."""
+    checkpoints: dict[str, Checkpoint] = {}
     for model in models:
-        if isinstance(model, Checkpoint):
-            checkpoints.append(model)
-        elif (path := resolve_model_path(model).resolve()) not in loaded_paths:
-            loaded_paths.add(path)
-            checkpoints.append(load_checkpoint(model))
-    return checkpoints
-
-
-def _validate_unique_names(checkpoints: Sequence[Checkpoint]) -> None:
-    paths_by_name: dict[str, Path] = {}
-    for checkpoint in checkpoints:
+        checkpoint = model if isinstance(model, Checkpoint) else load_checkpoint(model)
         # File names are case-insensitive on macOS and Windows.
-        name = checkpoint.header.name.casefold()
-        if name in paths_by_name:
+        first = checkpoints.setdefault(checkpoint.header.name.casefold(), checkpoint)
+        if first.path.resolve() != checkpoint.path.resolve():
             raise LfsalError(
-                f"{paths_by_name[name]} and {checkpoint.path} are both named "
+                f"{first.path} and {checkpoint.path} are both named "
                 f"'{checkpoint.header.name}', so their exports would overwrite each other; "
                 "export them to different output directories"
             )
-        paths_by_name[name] = checkpoint.path
+    return list(checkpoints.values())
 
 
 def _select_input_size(checkpoint: Checkpoint, size: int | None) -> int:

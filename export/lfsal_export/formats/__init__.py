@@ -65,18 +65,15 @@ INT8_PRECISIONS = ("int8", FULL_INTEGER_PRECISION)
 INPUT_TYPES = ("uint8", "float32")
 
 
-def find_missing_packages(format_name: str) -> list[str]:
-    """Return the packages that `format_name` requires and that are not installed.
-
-    No package is imported.
-    """
+def _find_missing_packages(format_name: str) -> list[str]:
+    """Return the required packages that are not installed, without importing any."""
     required_packages = _FORMAT_SPECS[format_name].required_packages
     return [package for package in required_packages if find_spec(package) is None]
 
 
 def list_available_formats() -> tuple[str, ...]:
     """Return the formats whose converter packages are all installed."""
-    return tuple(name for name in _FORMAT_SPECS if not find_missing_packages(name))
+    return tuple(name for name in _FORMAT_SPECS if not _find_missing_packages(name))
 
 
 AVAILABLE_FORMATS = list_available_formats()
@@ -84,7 +81,7 @@ AVAILABLE_FORMATS = list_available_formats()
 
 def describe_missing_packages(format_names: Sequence[str]) -> str:
     """Return one line that names the packages missing for `format_names`, and the remedy."""
-    packages = [package for name in format_names for package in find_missing_packages(name)]
+    packages = [package for name in format_names for package in _find_missing_packages(name)]
     description = (
         f"{', '.join(packages)} {'is' if len(packages) == 1 else 'are'} not installed; "
         'in a clone of lfsal, run: pip install ".[export]"'
@@ -95,12 +92,7 @@ def describe_missing_packages(format_names: Sequence[str]) -> str:
 
 
 def validate_formats(format_names: Sequence[str]) -> None:
-    """Check that every format in `format_names` can be exported.
-
-    Raises:
-        LfsalError: `format_names` is empty, or has an unknown format or one whose packages are
-            not installed.
-    """
+    """Raise `LfsalError` if `format_names` is empty, or one is unknown or not installed."""
     if not format_names and not list_available_formats():
         raise LfsalError(f"no export format is available: {describe_missing_packages(['onnx'])}")
     if not format_names or not set(format_names) <= _FORMAT_SPECS.keys():
@@ -108,7 +100,7 @@ def validate_formats(format_names: Sequence[str]) -> None:
             f"formats must be one or more of {', '.join(_FORMAT_SPECS)}, got {format_names!r}"
         )
     for name in format_names:
-        if find_missing_packages(name):
+        if _find_missing_packages(name):
             raise LfsalError(f"format {name} is unavailable: {describe_missing_packages([name])}")
 
 

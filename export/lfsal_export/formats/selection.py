@@ -11,16 +11,6 @@ from lfsal_export.formats import (
     list_available_formats,
 )
 
-_UNSUPPORTED_FORMATS = {
-    ("vit", "tflite"): "the converter fails on a vision transformer's MLP blocks",
-}
-"""The reason that a format is unsupported, by model kind and format."""
-
-_UNSUPPORTED_PRECISIONS = {
-    ("vit", "onnx", "int8"): "only convolutions are quantized, so fp16 is smaller",
-}
-"""The reason that a precision is unsupported, by model kind, format and precision."""
-
 
 def select_precisions_by_format(
     model_name: str,
@@ -32,13 +22,8 @@ def select_precisions_by_format(
 ) -> dict[str, list[str]]:
     """Return the precisions to export, by format, and print one line for each that is skipped.
 
-    Args:
-        model_name: The checkpoint's name, for messages.
-        model_kind: The `kind` of its configuration.
-        formats: The requested formats, or None for all that are installed and supported.
-        precisions: The requested precisions, or None for the supported ones of `PRECISIONS`.
-        input_type: The requested type of the input tensor.
-        has_refiner: Whether the graph is or contains the refiner, which is not quantized.
+    `formats` defaults to those that are installed. `has_refiner` is whether the graph is or
+    contains the refiner.
 
     Raises:
         LfsalError: An unsupported format is requested, or a format together with a precision
@@ -75,7 +60,8 @@ def select_precisions_by_format(
 def _explain_unsupported_format(
     model_name: str, model_kind: str, format_name: str, input_type: str
 ) -> str | None:
-    if reason := _UNSUPPORTED_FORMATS.get((model_kind, format_name)):
+    if (model_kind, format_name) == ("vit", "tflite"):
+        reason = "the converter fails on a vision transformer's MLP blocks"
         return f"{format_name} is unsupported for {model_name}: {reason}"
     if format_name == "coreml" and input_type != "uint8":
         return f"coreml is unsupported with input type {input_type}: its input is always an image"
@@ -91,4 +77,6 @@ def _explain_unsupported_precision(
         return "only tflite has this precision"
     if precision == FULL_INTEGER_PRECISION and input_type != "uint8":
         return f"it requires input type uint8, got {input_type}"
-    return _UNSUPPORTED_PRECISIONS.get((model_kind, format_name, precision))
+    if (model_kind, format_name, precision) == ("vit", "onnx", "int8"):
+        return "only convolutions are quantized, so fp16 is smaller"
+    return None
