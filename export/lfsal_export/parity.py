@@ -12,22 +12,28 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
+from PIL import Image
 
 from lfsal.array_types import Probabilities, UInt8Array
 from lfsal.backends import Backend, open_backend
 from lfsal.errors import LfsalError, ModelError, wrap_model_errors
 from lfsal.image.decoding import DecodedImage
 from lfsal_export.formats import FORMAT_SUFFIXES, INT8_PRECISIONS
-from lfsal_export.parity_views import create_augmented_views
 from lfsal_export.sample_images import PARITY_IMAGE_PATHS
 
 MIN_IMAGE_COUNT = 3
 """The number of non-degenerate reference masks that the parity check requires."""
+MIN_VIEW_COUNT = 64
+"""The number of inputs on which an int8 file is judged."""
 
 _FOREGROUND_THRESHOLD = 0.5
 _MIN_CLASS_FRACTION = 0.01
 _MIN_STANDARD_DEVIATION = 0.05
 _ACCELERATED_COMPUTE_UNITS = ("CPU_AND_GPU", "CPU_AND_NE")
+_CROP_FRACTION_RANGE = (0.75, 1.0)
+_FLIP_PROBABILITY = 0.5
+_EXPOSURE_GAIN_RANGE = (0.8, 1.2)
 
 
 class ParityError(LfsalError):
@@ -91,21 +97,16 @@ class ParityMetrics:
 
 @dataclass(frozen=True)
 class ParityReport:
-    """The results of running one exported file.
-
-    Attributes:
-        metrics: The metrics that the file is judged on, from a CPU.
-        reference_output: The file's mask for `ParityChecker.reference_input`.
-        compute_unit_errors: The mean error on each other Core ML compute unit, by name, or NaN if
-            the output is not finite. It is empty except for Core ML on macOS.
-    """
+    """The results of running one exported file."""
 
     metrics: ParityMetrics
     reference_output: Probabilities
+    """The file's mask for `ParityChecker.reference_input`."""
     compute_unit_errors: dict[str, float]
+    """The mean error on each other Core ML compute unit on macOS, or NaN if it is not finite."""
 
 
-def is_non_degenerate_mask(mask: Probabilities) -> bool:
+def _is_non_degenerate(mask: Probabilities) -> bool:
     """Return whether `mask` has both foreground and background, with enough contrast."""
     foreground_fraction = (mask > _FOREGROUND_THRESHOLD).mean()
     has_both_classes = _MIN_CLASS_FRACTION <= foreground_fraction <= 1 - _MIN_CLASS_FRACTION
@@ -157,7 +158,7 @@ class ParityChecker:
             for index, path in enumerate(self._image_paths)
         ]
         candidates = [
-            sample for sample in self._samples if is_non_degenerate_mask(sample.expected_outputs[0])
+            sample for sample in self._samples if _is_non_degenerate(sample.expected_outputs[0])
         ]
         if len(candidates) < MIN_IMAGE_COUNT:
             raise ParityError(
@@ -168,15 +169,7 @@ class ParityChecker:
         self._reference_index, self.reference_input, _ = min(candidates, key=_rank_reference)
 
     def check_file(self, model_path: Path) -> ParityReport:
-        """Run the exported file at `model_path`, and compare it with PyTorch.
-
-        Returns:
-            The metrics, and the file's mask for `reference_input`.
-
-        Raises:
-            ModelError: The file cannot be loaded, or its output is not finite.
-            ParityError: Its output shape differs from PyTorch's.
-        """
+        """Return the comparison of the exported file at `model_path` with PyTorch."""
         backend, compute_unit_backends = open_parity_backends(model_path)
         samples = self._samples
         if backend.info.precision in INT8_PRECISIONS:
@@ -210,6 +203,33 @@ class ParityChecker:
             for image_index, views in enumerate(views_by_image)
             for pixels in views
         ]
+
+
+def create_augmented_views(image_paths: Sequence[Path], input_size: int) -> list[list[UInt8Array]]:
+    """Return each image's seeded views. With the images, they number at least `MIN_VIEW_COUNT`.
+
+    Every image has the same number of views. A view simulates another photo of the same scene:
+    it is a crop with a different exposure, and may be mirrored. It has no padded pixels.
+    """
+    rng = np.random.default_rng(0)
+    views_per_image = math.ceil(MIN_VIEW_COUNT / len(image_paths)) - 1
+    views = []
+    for path in image_paths:
+        image = DecodedImage(path).rgb_on_white
+        views.append([_sample_view(image, input_size, rng) for _ in range(views_per_image)])
+    return views
+
+
+def _sample_view(image: Image.Image, input_size: int, rng: Generator) -> UInt8Array:
+    image_size = np.array(image.size)
+    crop_size = image_size * rng.uniform(*_CROP_FRACTION_RANGE, 2)
+    left, top = (image_size - crop_size) * rng.random(2)
+    crop_box = (left, top, left + crop_size[0], top + crop_size[1])
+    view = image.resize((input_size, input_size), Image.Resampling.BILINEAR, box=crop_box)
+    if rng.random() < _FLIP_PROBABILITY:
+        view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    exposure_gain = rng.uniform(*_EXPOSURE_GAIN_RANGE)
+    return np.rint(np.asarray(view) * exposure_gain).clip(0, 255).astype(np.uint8)
 
 
 def open_parity_backends(model_path: Path) -> tuple[Backend, dict[str, Backend]]:
@@ -251,7 +271,7 @@ def _compare_outputs(
         errors = list(map(_compute_errors, actual_outputs, expected_outputs, strict=True))
         max_errors += [error.max() for error in errors]
         mean_errors.append([error.mean() for error in errors])
-        if is_non_degenerate_mask(expected_outputs[0]):
+        if _is_non_degenerate(expected_outputs[0]):
             ious_by_image[image_index].append(_compute_iou(actual_outputs[0], expected_outputs[0]))
     return ParityMetrics(
         max_error=float(np.max(max_errors)),

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from lfsal_export.formats import onnx_int8_passes, onnx_lowering, onnx_passes
+from lfsal_export.formats import onnx_int8_passes, onnx_lowering, onnx_passes, onnx_quantizer
 from lfsal_export.quantization.activation_ranges import ActivationRange
 
 INPUT = np.random.default_rng(1).normal(size=(1, 16, 8, 8)).astype(np.float32)
@@ -172,11 +172,6 @@ def test_optimization_barrier_keeps_last_resize_out_of_nchwc_layout(tmp_path):
     assert not is_resize_in_nchwc_layout(barrier_model)
 
 
-def test_expose_intermediate_tensors_adds_node_outputs():
-    model = apply_pass(onnx_passes.expose_intermediate_tensors, create_resize_model())
-    assert [output.name for output in create_session(model).get_outputs()] == ["y", "logits"]
-
-
 def test_find_hardswish_inputs_excludes_tensors_with_other_consumers():
     model = create_model(
         """
@@ -186,11 +181,7 @@ def test_find_hardswish_inputs_excludes_tensors_with_other_consumers():
         """,
         INPUT.shape,
     )
-    assert onnx_passes.find_hardswish_inputs(model.graph) == ["exclusive"]
-
-
-def test_count_convolution_weights_is_zero_for_other_ops():
-    assert onnx_passes.count_convolution_weights(create_resize_model().graph) == [16, 0]
+    assert onnx_quantizer.find_hardswish_inputs(model.graph) == ["exclusive"]
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,13 @@ from lfsal.model_registry import BUNDLED_MODEL_PATH
 from lfsal_export import parity, pipeline
 from lfsal_export.formats import AVAILABLE_FORMATS, FORMAT_SUFFIXES
 from lfsal_export.parity import (
+    MIN_VIEW_COUNT,
     PARITY_TOLERANCES,
     ParityChecker,
     ParityError,
     ParityMetrics,
+    create_augmented_views,
 )
-from lfsal_export.parity_views import MIN_VIEW_COUNT, create_augmented_views
 from lfsal_export.quantization.calibration_data import split_calibration_images
 from lfsal_export.sample_images import PARITY_IMAGE_PATHS, SAMPLE_IMAGE_DIRECTORY
 from lfsal_training.checkpoint import load_checkpoint, save_checkpoint

@@ -1,7 +1,4 @@
-"""Passes that modify an ONNX graph in place, and the graph queries that quantization needs."""
-
-import math
-from collections import Counter
+"""Passes that modify an ONNX graph in place."""
 
 import numpy as np
 import onnx
@@ -88,27 +85,3 @@ def insert_optimization_barriers(graph: onnx.GraphProto) -> None:
             node.output[0] = f"{output_name}.before_barrier"
             barrier_inputs = [node.output[0], _BARRIER_CONSTANT_NAME]
             graph.node.insert(index + 1, helper.make_node("Sub", barrier_inputs, [output_name]))
-
-
-def expose_intermediate_tensors(graph: onnx.GraphProto) -> None:
-    """Add every node output that has shape information to the outputs of `graph`."""
-    node_output_names = {name for node in graph.node for name in node.output}
-    graph.output.extend(value for value in graph.value_info if value.name in node_output_names)
-
-
-def find_hardswish_inputs(graph: onnx.GraphProto) -> list[str]:
-    """Return the names of the tensors whose only consumer is a HardSwish node."""
-    consumer_counts = Counter(name for node in graph.node for name in node.input)
-    return [
-        node.input[0]
-        for node in graph.node
-        if node.op_type == "HardSwish" and consumer_counts[node.input[0]] == 1
-    ]
-
-
-def count_convolution_weights(graph: onnx.GraphProto) -> list[int]:
-    """Return the number of weights of each node in order, or 0 for a node that is not a Conv."""
-    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
-    return [
-        math.prod(shapes[node.input[1]]) if node.op_type == "Conv" else 0 for node in graph.node
-    ]

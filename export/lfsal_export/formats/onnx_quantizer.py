@@ -1,7 +1,9 @@
 """int8 quantization of an ONNX graph, by ONNX Runtime with lfsal's activation ranges."""
 
 import copy
+import math
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from onnxruntime import quantization
 
 from lfsal.array_types import UInt8Array
 from lfsal.metadata import INPUT_NAME
-from lfsal_export.formats import onnx_int8_passes, onnx_passes
+from lfsal_export.formats import onnx_int8_passes
 from lfsal_export.quantization.activation_ranges import (
     ActivationRange,
     compute_activation_ranges,
@@ -31,16 +33,13 @@ _MIN_QUANTIZED_WEIGHT_COUNT = 1100
 def quantize_model(
     model: onnx.ModelProto, calibration_samples: Sequence[UInt8Array], error_exponent: float
 ) -> onnx.ModelProto:
-    """Return a float model in QDQ form, with per-channel weights.
-
-    Args:
-        model: The model, with a uint8 input.
-        calibration_samples: Model inputs of shape S x S x 3.
-        error_exponent: The exponent p of the Lp error that activation ranges minimize.
-    """
-    quantized_indices = select_quantized_op_range(
-        onnx_passes.count_convolution_weights(model.graph), _MIN_QUANTIZED_WEIGHT_COUNT
-    )
+    """Return a float model with a uint8 input in QDQ form, with per-channel weights."""
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    weight_counts = [
+        math.prod(shapes[node.input[1]]) if node.op_type == "Conv" else 0
+        for node in model.graph.node
+    ]
+    quantized_indices = select_quantized_op_range(weight_counts, _MIN_QUANTIZED_WEIGHT_COUNT)
     float_node_names = [
         node.name for index, node in enumerate(model.graph.node) if index not in quantized_indices
     ]
@@ -48,11 +47,24 @@ def quantize_model(
     return _quantize_with_ranges(model, ranges, float_node_names)
 
 
+def find_hardswish_inputs(graph: onnx.GraphProto) -> list[str]:
+    """Return the names of the tensors whose only consumer is a HardSwish node."""
+    consumer_counts = Counter(name for node in graph.node for name in node.input)
+    return [
+        node.input[0]
+        for node in graph.node
+        if node.op_type == "HardSwish" and consumer_counts[node.input[0]] == 1
+    ]
+
+
 def _compute_ranges(
     model: onnx.ModelProto, calibration_samples: Sequence[UInt8Array], error_exponent: float
 ) -> dict[str, ActivationRange]:
     instrumented_model = copy.deepcopy(model)
-    onnx_passes.expose_intermediate_tensors(instrumented_model.graph)
+    node_output_names = {name for node in model.graph.node for name in node.output}
+    instrumented_model.graph.output.extend(
+        value for value in model.graph.value_info if value.name in node_output_names
+    )
     session = onnxruntime.InferenceSession(
         instrumented_model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
@@ -62,7 +74,7 @@ def _compute_ranges(
         outputs = session.run(output_names, {INPUT_NAME: pixels[None]})
         return dict(zip(output_names, outputs, strict=True))
 
-    hardswish_inputs = onnx_passes.find_hardswish_inputs(model.graph)
+    hardswish_inputs = find_hardswish_inputs(model.graph)
     ranges = compute_activation_ranges(
         compute_activations, calibration_samples, hardswish_inputs, error_exponent
     )
