@@ -28,16 +28,7 @@ INTEGRATION_TOLERANCES = {"fp32": 0.002, "fp16": 0.002, "int8": 0.01, FULL_INTEG
 
 @dataclass(frozen=True, kw_only=True)
 class OutputFiles:
-    """The destinations of one model's export.
-
-    Attributes:
-        directory: The output directory.
-        model_name: The prefix of every file name.
-        input_size: The side length of the exported models' input.
-        input_type: The type of the exported models' image tensor.
-        overwrite: Whether files that are not unedited outputs may be replaced.
-        precisions_by_format: The precisions to export, by format.
-    """
+    """The destinations of one model's export. Every file name starts with `model_name`."""
 
     directory: Path
     model_name: str
@@ -66,12 +57,7 @@ class OutputFiles:
         return self.directory / file_name
 
     def validate(self, input_paths: Sequence[Path] = ()) -> None:
-        """Check the destinations with `validate_outputs`.
-
-        Raises:
-            LfsalError: A destination is protected, or the directory has an export of this name at
-                another size.
-        """
+        """Raise `LfsalError` if a destination is protected, or was exported at another size."""
         paths = [self.log_path, self._reference_image_path, self._reference_logits_path]
         for format_name, precisions in self.precisions_by_format.items():
             for precision in precisions:

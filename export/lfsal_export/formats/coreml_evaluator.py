@@ -38,11 +38,7 @@ def _apply_padding(x: Tensor, padding: Sequence[int], value: float) -> Tensor:
 
 
 def _pad_window_input(inputs: _OpInputs, value: float) -> Tensor:
-    """Return the padded input of a convolution or pooling op.
-
-    Raises:
-        ModelError: The op's `pad_type` is neither "custom" nor "valid".
-    """
+    """Return the padded input of a convolution or pooling op."""
     if inputs.pad_type not in ("custom", "valid"):
         raise ModelError(f"the Core ML evaluator does not support pad_type={inputs.pad_type!r}")
     return _apply_padding(inputs.x, inputs.pad, value)
@@ -191,11 +187,7 @@ OP_EVALUATORS: dict[str, Callable[[_OpInputs], Tensor | tuple[Tensor, ...]]] = {
 
 
 class MilInterpreter:
-    """Evaluates a MIL `function` in float32, and rounds each fp16 output to fp16.
-
-    Raises:
-        ModelError: `function` contains an op that is not in `OP_EVALUATORS`.
-    """
+    """Evaluates a MIL `function` in float32, and rounds each fp16 output to fp16."""
 
     def __init__(self, function: Any) -> None:
         from coremltools.converters.mil.mil import types
@@ -260,11 +252,7 @@ class MilInterpreterBackend:
 
 
 def read_package(path: Path) -> tuple[ModelInfo, Any]:
-    """Return the metadata and the MIL `main` function of the `.mlpackage` at `path`.
-
-    Raises:
-        ModelError: The package has no lfsal metadata, or its input is not an RGB image.
-    """
+    """Return the metadata and the MIL `main` function of the `.mlpackage` at `path`."""
     with _suppress_coremltools_warnings():
         import coremltools as ct
 

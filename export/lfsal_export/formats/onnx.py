@@ -73,11 +73,7 @@ def save_model(model: onnx.ModelProto, path: Path, model_info: ModelInfo) -> Non
 
 
 def trace_graph(graph: SaliencyGraph, input_size: int, optimize: bool = True) -> onnx.ModelProto:
-    """Return `graph` with a uint8 image. Unless `optimize`, its weights are unchanged.
-
-    Raises:
-        ModelError: The graph cannot be traced.
-    """
+    """Return `graph` with a uint8 image. Unless `optimize`, its weights are unchanged."""
     wrapper = NhwcExportWrapper(graph)
     inputs = wrapper.create_example_inputs(input_size)
     inputs[INPUT_NAME] = inputs[INPUT_NAME].to(torch.uint8)

@@ -26,11 +26,6 @@ def equalize_channels(
     An activation has one scale for all channels, so a weak channel gets few levels. Its gain is
     the square root of its ratio to the strongest channel, and the next convolutions' weights are
     divided by it. The float graph's output is unchanged.
-
-    Args:
-        graph: A float graph.
-        compute_activations: Runs the unmodified graph on a sample and returns its tensors by name.
-        calibration_samples: Model inputs of shape S x S x 3.
     """
     candidates = {
         graph.get_tensor_name(op.outputs[0]): (op, consumers)

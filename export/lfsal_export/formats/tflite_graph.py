@@ -16,12 +16,7 @@ class TfliteGraph:
     """A mutable copy of the first subgraph of the TFLite model in `flatbuffer`.
 
     Ops and tensors are objects of LiteRT's generated schema. An op refers to tensors by index,
-    and index -1 marks an omitted optional input.
-
-    Attributes:
-        model: The schema's `ModelT`.
-        ops: The ops in execution order. Modify the list in place.
-        tensors: The tensors.
+    and index -1 marks an omitted optional input. `ops` is in execution order; modify it in place.
     """
 
     def __init__(self, flatbuffer: bytes) -> None:

@@ -116,8 +116,7 @@ def decompose_hardswish(graph: TfliteGraph) -> list[str]:
 def find_dependent_convolutions(graph: TfliteGraph, tensor_index: int) -> list[Any] | None:
     """Return the convolutions at the ends of all paths from a tensor.
 
-    Returns:
-        None unless a factor on each channel of the tensor reaches their inputs unchanged.
+    The result is None unless a factor on each of its channels reaches their inputs unchanged.
     """
     channel_axis = graph.get_shape(tensor_index)[3:]
     convolutions = []

@@ -1,6 +1,6 @@
 """Passes that set the interface and the stored weights of a TFLite graph."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,20 +88,17 @@ def cast_weights_to_fp16(graph: TfliteGraph) -> None:
 
 
 def prevent_bias_overflow(
-    graph: TfliteGraph, op_indices: Collection[int], ranges: Mapping[str, ActivationRange]
+    graph: TfliteGraph, quantized_indices: range, ranges: Mapping[str, ActivationRange]
 ) -> None:
     """Raise one weight of each output channel whose bias would not fit in int32.
 
     A bias is quantized with the product of the input's and the weights' scales. In a channel whose
     weights are almost zero it overflows, and ai-edge-quantizer then stores the most negative
     value, whatever its sign. The new weight changes the output by about 0.01% of the bias.
-
-    Args:
-        graph: A float graph.
-        op_indices: The ops that will be quantized.
-        ranges: The quantization range of each convolution's input, by tensor name.
     """
-    for op in _list_convolutions_with_bias(graph, op_indices):
+    for op in (graph.ops[index] for index in quantized_indices):
+        if graph.get_opcode(op) not in CONVOLUTION_OPCODES or not graph.is_constant(op.inputs[2]):
+            continue
         input_index, weight_index, bias_index = op.inputs
         input_scale = ranges[graph.get_tensor_name(input_index)].step_size
         if input_scale == 0:
@@ -114,16 +111,6 @@ def prevent_bias_overflow(
         if overflows.any():
             oihw_view[overflows, 0, 0, 0] = min_weights[overflows]
             op.inputs = [input_index, graph.add_constant(weights), bias_index]
-
-
-def _list_convolutions_with_bias(graph: TfliteGraph, op_indices: Collection[int]) -> list[Any]:
-    return [
-        op
-        for index, op in enumerate(graph.ops)
-        if index in op_indices
-        and graph.get_opcode(op) in CONVOLUTION_OPCODES
-        and graph.is_constant(op.inputs[2])
-    ]
 
 
 def _copy_tensor(graph: TfliteGraph, tensor_index: int) -> int:

@@ -37,11 +37,8 @@ def quantize_model(
 ) -> bytes:
     """Return a float model with per-channel int8 weights and int8 activations.
 
-    Args:
-        flatbuffer: The model, with a float32 input.
-        calibration_samples: Model inputs of shape S x S x 3.
-        error_exponent: The exponent p of the Lp error that activation ranges minimize.
-        is_full_integer: Quantize every op, and make the input and the output uint8.
+    `flatbuffer` has a float32 input. With `is_full_integer`, every op is quantized, and the input
+    and the output are uint8.
     """
     graph = TfliteGraph(flatbuffer)
     if is_full_integer:  # Otherwise, MobileNetV3's only such shortcut stays in float.

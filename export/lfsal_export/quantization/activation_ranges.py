@@ -49,17 +49,11 @@ def compute_activation_ranges(
     hardswish_input_names: Collection[str],
     error_exponent: float,
 ) -> dict[str, ActivationRange]:
-    """Find the range of each float32 tensor that minimizes rounding plus clipping error.
+    """Return the range of each float32 tensor that minimizes rounding plus clipping error.
 
-    Args:
-        compute_activations: Runs the float graph on one sample and returns its tensors by name.
-        calibration_samples: Model inputs of shape S x S x 3.
-        hardswish_input_names: Tensors whose only consumer is a hard-swish. Its output is 0 below
-            `HARDSWISH_INPUT_MIN`, so clipping them at that value causes no error.
-        error_exponent: The exponent p of the Lp error.
-
-    Returns:
-        The range of each float32 tensor, by name. Every range includes 0.
+    `compute_activations` runs the float graph on one sample, and returns its tensors by name.
+    A tensor in `hardswish_input_names` must have no other consumer: hard-swish is 0 below
+    `HARDSWISH_INPUT_MIN`, so clipping there causes no error. Every range includes 0.
     """
     rng = np.random.default_rng(0)
     sampled_values = defaultdict(list)
@@ -101,17 +95,11 @@ def _find_optimal_range(values: NDArray[np.float32], exponent: float) -> Activat
 
 
 def select_quantized_op_range(weight_counts: Sequence[int], min_weight_count: int) -> range:
-    """Return the indices of the ops to quantize.
+    """Return the indices of the ops to quantize, given each op's number of convolution weights.
 
-    Args:
-        weight_counts: For each op in execution order, its number of convolution weights, or 0 if
-            it is not a convolution.
-        min_weight_count: The range starts at the first convolution with at least this many
-            weights, because rounding errors do not average out in smaller ones. If there is no
-            such convolution, it starts at 0.
-
-    Returns:
-        A range that ends before the last convolution, so the logits are computed in float.
+    The range starts at the first convolution with `min_weight_count` weights, because rounding
+    errors do not average out in smaller ones. It ends before the last convolution, so the logits
+    are computed in float.
     """
     convolution_indices = [index for index, count in enumerate(weight_counts) if count > 0]
     start_index = next(

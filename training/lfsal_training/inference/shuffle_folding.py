@@ -26,14 +26,9 @@ class _Channel(NamedTuple):
 
 
 def fold_channel_shuffles(model: SaliencyModel) -> SaliencyModel:
-    """Return an inference-only equivalent of `model` without channel shuffles.
+    """Return an inference-only copy of a ShuffleNetV2 student without shuffles, or else `model`.
 
-    Args:
-        model: A model in evaluation mode. It is not modified.
-
-    Returns:
-        A rewritten copy if `model` is a student with a ShuffleNetV2 encoder, otherwise `model`.
-        The copy has the same logits, but the channels of `ModelOutput.features` are permuted.
+    The copy has the same logits, but the channels of `ModelOutput.features` are permuted.
     """
     if not isinstance(model, Student) or not isinstance(model.encoder.body, ShuffleNetFeatures):
         return model
