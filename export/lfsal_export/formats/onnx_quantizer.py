@@ -65,8 +65,11 @@ def _compute_ranges(
     instrumented_model.graph.output.extend(
         value for value in model.graph.value_info if value.name in node_output_names
     )
+    options = onnxruntime.SessionOptions()
+    # Idle threads would otherwise spin while the activations are sampled.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(
-        instrumented_model.SerializeToString(), providers=["CPUExecutionProvider"]
+        instrumented_model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
     output_names = [output.name for output in session.get_outputs()]
 
