@@ -1,6 +1,7 @@
 """Fixtures shared by all tests."""
 
 import functools
+import gc
 import os
 import re
 from typing import NamedTuple
@@ -83,8 +84,8 @@ def data(tmp_path):
 def exported(tmp_path_factory):
     """Return a function from a file name, such as `mobile-int8.onnx`, to its `ExportResult`.
 
-    A worker traces each model once per format and exports each file once, so tests that use the
-    same model belong in one `xdist_group`. An export that fails the parity check fails the test.
+    A worker traces each model once per format and `size`, and exports each file once, so tests that
+    use the same model belong in one `xdist_group`. A failed parity check fails the test.
     """
     from lfsal_export import formats, pipeline
     from lfsal_training.checkpoint import load_checkpoint
@@ -92,25 +93,39 @@ def exported(tmp_path_factory):
     directory = tmp_path_factory.mktemp("exports")
     load_checkpoint_once = functools.cache(load_checkpoint)
     create_converter_once = functools.cache(formats.create_converter)
+    create_graph_once = functools.cache(pipeline.create_graph)
+    create_checker_once = functools.cache(pipeline.create_parity_checker)
     format_names = {suffix: name for name, suffix in formats.FORMAT_SUFFIXES.items()}
 
     @functools.cache
-    def export_file(file_name):
+    def export_file_once(file_name, size):
         match = EXPORTED_NAME_PATTERN.fullmatch(file_name)
         if format_names[match["suffix"]] not in formats.AVAILABLE_FORMATS:
             pytest.skip(f"the converter for {file_name} is not installed")
+        if match["matte"] or match["model"] == "refiner":
+            size = size or TEST_REFINER_SIZE
         with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(pipeline, "load_checkpoint", load_checkpoint_once)
+            monkeypatch.setattr(pipeline, "create_graph", create_graph_once)
+            monkeypatch.setattr(
+                pipeline,
+                "create_parity_checker",
+                lambda graph, size, paths: create_checker_once(graph, size, tuple(paths)),
+            )
             monkeypatch.setattr(pipeline, "create_converter", create_converter_once)
             (result,) = pipeline.export(
-                load_checkpoint_once(match["model"]),
-                directory,
+                match["model"],
+                directory / str(size or "default"),
                 [format_names[match["suffix"]]],
                 [match["precision"]],
-                size=TEST_REFINER_SIZE if match["matte"] or match["model"] == "refiner" else None,
+                size=size,
                 input_type="float32" if match["float_input"] else "uint8",
                 matte=bool(match["matte"]),
             )
         assert (result.path.name, result.failures) == (file_name, [])
+        # The cached traces hold many objects, which every full collection would scan again.
+        gc.collect()
+        gc.freeze()
         return result
 
-    return export_file
+    return lambda file_name, size=None: export_file_once(file_name, size)
