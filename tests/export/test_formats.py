@@ -17,8 +17,9 @@ pytestmark = pytest.mark.xdist_group("exported")
 parametrize_format = pytest.mark.parametrize("format_name", AVAILABLE_FORMATS)
 
 MAX_BYTES_PER_WEIGHT = {"fp32": 4.2, "fp16": 2.3, "int8": 1.45}
-OTHER_STUDENT_FILES = ("shufflenet-int8.tflite", "resnet18-fp16.mlpackage", "vgg16-fp16.onnx")
-"""The exports of the other students that are tested without `--all`."""
+OTHER_STUDENT_FILES = ("shufflenet-fp16.onnx", "resnet18-fp16.tflite", "vgg16-fp16.mlpackage")
+"""The exports of the other students that are tested without `--all`, at `SMALL_SIZE`."""
+SMALL_SIZE = 128
 
 
 def parametrize_file_name(*suffixes):
@@ -29,12 +30,11 @@ def parametrize_file_name(*suffixes):
         for precision in PRECISIONS
     ]
     parameters = [
-        name
-        if name.startswith("mobile") or name in OTHER_STUDENT_FILES
-        else pytest.param(name, marks=pytest.mark.exhaustive)
+        pytest.param(name, None, marks=() if "mobile" in name else pytest.mark.exhaustive, id=name)
         for name in file_names
     ]
-    return pytest.mark.parametrize("file_name", parameters)
+    parameters += [(name, SMALL_SIZE) for name in OTHER_STUDENT_FILES if name in file_names]
+    return pytest.mark.parametrize(("file_name", "size"), parameters)
 
 
 def read_tflite_model(path):
@@ -42,8 +42,8 @@ def read_tflite_model(path):
 
 
 @parametrize_file_name(*FORMAT_SUFFIXES.values())
-def test_export_has_metadata_and_size_of_its_precision(exported, file_name):
-    result = exported(file_name)
+def test_export_has_metadata_and_size_of_its_precision(exported, file_name, size):
+    result = exported(file_name, size)
     model_info = lfsal.load(result.path).info
     assert f"{model_info.name}-{model_info.precision}" == result.path.stem
     weight_count = sum(map(torch.numel, load_checkpoint(model_info.name).model.parameters()))
@@ -51,8 +51,8 @@ def test_export_has_metadata_and_size_of_its_precision(exported, file_name):
 
 
 @parametrize_file_name(".onnx")
-def test_onnx_file_is_portable(exported, file_name):
-    result = exported(file_name)
+def test_onnx_file_is_portable(exported, file_name, size):
+    result = exported(file_name, size)
     model = onnx.load(result.path)
     assert model.ir_version == 8
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 18)]
@@ -64,9 +64,10 @@ def test_onnx_file_is_portable(exported, file_name):
 
 
 @parametrize_file_name(".tflite")
-def test_tflite_is_nhwc_and_fully_delegated(exported, file_name):
-    path = exported(file_name).path
-    assert exported(file_name).compatibility[0] == ("GPU", 1, ("CAST",))
+def test_tflite_is_nhwc_and_fully_delegated(exported, file_name, size):
+    result = exported(file_name, size)
+    path = result.path
+    assert result.compatibility[0] == ("GPU", 1, ("CAST",))
     opcodes = [entry.builtinCode for entry in read_tflite_model(path).operatorCodes]
     assert schema.BuiltinOperator.CUSTOM not in opcodes
 

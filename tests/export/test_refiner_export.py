@@ -9,8 +9,11 @@ import lfsal
 from helpers import ASTRONAUT, ROOT, TEST_REFINER_SIZE, compute_iou
 from lfsal.backends import open_backend
 from lfsal.backends.tflite import create_interpreter
+from lfsal.image.decoding import DecodedImage
 from lfsal_export.formats import AVAILABLE_FORMATS, FLOAT_PRECISIONS, FORMAT_SUFFIXES
 from lfsal_export.output_files import get_expected_output_paths
+from lfsal_training.checkpoint import load_checkpoint
+from lfsal_training.inference.export_wrappers import NhwcExportWrapper, create_graph
 
 pytestmark = pytest.mark.xdist_group("refiner")
 
@@ -57,13 +60,24 @@ def test_onnx_refiner_has_no_slow_narrow_op(exported):
     assert all(tensor.dims[1] != 13 for tensor in graph.initializer if len(tensor.dims) == 4)
 
 
+def test_matte_graph_finds_same_subject_as_its_student():
+    student, refiner = (load_checkpoint(name).model for name in ("mobile", "refiner"))
+    pixels = DecodedImage(ASTRONAUT).to_model_input(TEST_REFINER_SIZE)
+
+    alpha = NhwcExportWrapper(create_graph(student, refiner)).run(pixels)
+
+    assert compute_iou(255 * alpha, lfsal.load().predict(pixels).mask) > 0.85
+    assert (alpha.min(), alpha.max()) == (0, 1)
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "file_name",
     [
         "mobile-matte-fp16.mlpackage",
-        pytest.param("mobile-matte-fp32.onnx", marks=pytest.mark.exhaustive),
-        pytest.param("shufflenet-matte-fp16.tflite", marks=pytest.mark.exhaustive),
-        pytest.param("large-matte-fp16.onnx", marks=pytest.mark.exhaustive),
+        "mobile-matte-fp32.onnx",
+        "shufflenet-matte-fp16.tflite",
+        "large-matte-fp16.onnx",
     ],
 )
 def test_matte_file_finds_same_subject_as_its_student(exported, file_name):

@@ -104,12 +104,20 @@ def test_full_integer_file_is_refused_by_version_1_readers(exported):
         parse_as_version_1("mobile-int8-full.tflite")
 
 
-def test_mediapipe_segmenter_gives_expected_output(exported, offline_environment, tmp_path):
+@pytest.mark.parametrize(
+    "variants",
+    [
+        pytest.param(["fp32", "fp16", "int8", "int8-full", "fp16-float-input"], id="mobile"),
+        pytest.param(["matte-fp16"], id="matte", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_mediapipe_segmenter_gives_expected_output(
+    exported, offline_environment, tmp_path, variants
+):
     package_directory = tmp_path / "packages"
     requirements_path = Path(__file__).with_name("mediapipe-requirements.txt")
     install_options = ["--no-deps", "--target", package_directory, "-r", requirements_path]
     run_uv("pip", "install", *install_options)
-    variants = ("fp32", "fp16", "int8", "int8-full", "fp16-float-input", "matte-fp16")
     model_paths = [exported(f"mobile-{variant}.tflite").path for variant in variants]
     model_infos = [lfsal.load(path).info for path in model_paths]
     inputs_by_model = {
@@ -134,18 +142,21 @@ def test_mediapipe_segmenter_gives_expected_output(exported, offline_environment
 
 
 @pytest.mark.skipif(not PYTHON_3_11, reason="tflite-runtime needs Linux and Python 3.11")
-def test_exports_run_in_legacy_runtime(tmp_path, exported):
+@pytest.mark.parametrize(
+    "stems",
+    [
+        pytest.param(["mobile-fp32", "mobile-fp16", "mobile-int8"], id="mobile"),
+        pytest.param(
+            ["mobile-matte-fp16", "shufflenet-int8"], id="others", marks=pytest.mark.exhaustive
+        ),
+    ],
+)
+def test_exports_run_in_legacy_runtime(tmp_path, exported, stems):
     # Many apps still embed this predecessor of LiteRT.
     environment = create_environment(
         tmp_path / "environment", "tflite-runtime==2.14.0", "numpy<2", python=PYTHON_3_11
     )
-    for stem in (
-        "mobile-fp32",
-        "mobile-fp16",
-        "mobile-int8",
-        "mobile-matte-fp16",
-        "shufflenet-int8",
-    ):
+    for stem in stems:
         model = lfsal.load(exported(f"{stem}.tflite").path)
         # The limit is on the mean over images, as in the parity check. Float files use one.
         paths = PARITY_IMAGE_PATHS if "int8" in stem else PARITY_IMAGE_PATHS[:1]
