@@ -99,7 +99,14 @@ def test_checkpoint_graph_runs_only_with_its_own_checkpoint(tmp_path):
         lfsal.load(graph_path)
 
 
-@pytest.mark.parametrize("model_name", MIN_S_MEASURES)
+@pytest.mark.xdist_group("exported")  # The next test reuses `mobile`'s score.
+@pytest.mark.parametrize(
+    "model_name",
+    [
+        name if name == "mobile" else pytest.param(name, marks=pytest.mark.exhaustive)
+        for name in MIN_S_MEASURES
+    ],
+)
 def test_pretrained_model_meets_min_s_measure(compute_s_measure, model_name):
     assert compute_s_measure(resolve_model_path(model_name)) >= MIN_S_MEASURES[model_name]
 
