@@ -128,4 +128,5 @@ def exported(tmp_path_factory):
         gc.freeze()
         return result
 
-    return lambda file_name, size=None: export_file_once(file_name, size)
+    yield lambda file_name, size=None: export_file_once(file_name, size)
+    gc.unfreeze()  # Otherwise, extension modules report the frozen objects as leaks at exit.
