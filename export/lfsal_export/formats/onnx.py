@@ -25,9 +25,7 @@ class OnnxConverter:
     """Traces `graph` at side length `input_size`, and writes `.onnx` files."""
 
     def __init__(self, graph: SaliencyGraph, input_size: int) -> None:
-        self._float_model, _ = onnxsim.simplify(trace_graph(graph, input_size))
-        onnx_passes.strip_debug_metadata(self._float_model.graph)
-        onnx_lowering.lower_to_portable_ops(self._float_model.graph)
+        self._float_model = simplify_model(trace_graph(graph, input_size))
         self._has_refiner = any(isinstance(module, Refiner) for module in graph.modules())
         if self._has_refiner:
             onnx_refiner_passes.rewrite_narrow_ops(self._float_model.graph)
@@ -51,6 +49,14 @@ class OnnxConverter:
         return check_onnx_compatibility(path)
 
 
+def simplify_model(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a traced `model` with folded constants, portable ops and no debug metadata."""
+    model, _ = onnxsim.simplify(model)
+    onnx_passes.strip_debug_metadata(model.graph)
+    onnx_lowering.lower_to_portable_ops(model.graph)
+    return model
+
+
 def save_model(model: onnx.ModelProto, path: Path, model_info: ModelInfo) -> None:
     """Give `model` the input type and the metadata of `model_info`, and write it to `path`."""
     if model_info.input_type == "float32":
@@ -67,11 +73,7 @@ def save_model(model: onnx.ModelProto, path: Path, model_info: ModelInfo) -> Non
 
 
 def trace_graph(graph: SaliencyGraph, input_size: int, optimize: bool = True) -> onnx.ModelProto:
-    """Return `graph` with a uint8 image. Unless `optimize`, its weights are unchanged.
-
-    Raises:
-        ModelError: The graph cannot be traced.
-    """
+    """Return `graph` with a uint8 image. Unless `optimize`, its weights are unchanged."""
     wrapper = NhwcExportWrapper(graph)
     inputs = wrapper.create_example_inputs(input_size)
     inputs[INPUT_NAME] = inputs[INPUT_NAME].to(torch.uint8)
