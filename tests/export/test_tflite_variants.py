@@ -104,20 +104,12 @@ def test_full_integer_file_is_refused_by_version_1_readers(exported):
         parse_as_version_1("mobile-int8-full.tflite")
 
 
-@pytest.mark.parametrize(
-    "variants",
-    [
-        pytest.param(["fp32", "fp16", "int8", "int8-full", "fp16-float-input"], id="mobile"),
-        pytest.param(["matte-fp16"], id="matte", marks=pytest.mark.exhaustive),
-    ],
-)
-def test_mediapipe_segmenter_gives_expected_output(
-    exported, offline_environment, tmp_path, variants
-):
+def test_mediapipe_segmenter_gives_expected_output(exported, offline_environment, tmp_path):
     package_directory = tmp_path / "packages"
     requirements_path = Path(__file__).with_name("mediapipe-requirements.txt")
     install_options = ["--no-deps", "--target", package_directory, "-r", requirements_path]
     run_uv("pip", "install", *install_options)
+    variants = ("fp32", "fp16", "int8", "int8-full", "fp16-float-input", "matte-fp16")
     model_paths = [exported(f"mobile-{variant}.tflite").path for variant in variants]
     model_infos = [lfsal.load(path).info for path in model_paths]
     inputs_by_model = {
@@ -145,10 +137,10 @@ def test_mediapipe_segmenter_gives_expected_output(
 @pytest.mark.parametrize(
     "stems",
     [
-        pytest.param(["mobile-fp32", "mobile-fp16", "mobile-int8"], id="mobile"),
         pytest.param(
-            ["mobile-matte-fp16", "shufflenet-int8"], id="others", marks=pytest.mark.exhaustive
+            ["mobile-fp32", "mobile-fp16", "mobile-int8", "mobile-matte-fp16"], id="mobile"
         ),
+        pytest.param(["shufflenet-int8"], id="shufflenet", marks=pytest.mark.exhaustive),
     ],
 )
 def test_exports_run_in_legacy_runtime(tmp_path, exported, stems):
