@@ -19,7 +19,7 @@ SHARED = Path(os.environ.get("LFSAL_TEST_DATA", ROOT.parent / "shared" / "data")
 TEST_REFINER_SIZE = 320
 """The size of the tests' exports of the refiner: small, and not a multiple of a student's."""
 
-_TINY_TRAINING = ["train.pretrained=false", "train.batch=4", "train.epochs=2"]
+_TINY_TRAINING = ["train.pretrained=false", "train.batch=4", "train.epochs=2", "data.reports=2"]
 TINY = [
     "model.encoder=mobilenetv3_small_050",
     "model.size=64",
