@@ -121,7 +121,7 @@ def test_qat_reduces_the_error_of_a_real_int8_export(trained_path, dataset, tmp_
     errors = {}
     for name, qat_start in {"float": 1, "qat": 0}.items():
         changes = [f"train.init={tmp_path / 'imbalanced.safetensors'}", "train.steady=0"]
-        changes += ["train.epochs=10", "train.batch=4", "train.lr=2e-3"]
+        changes += ["train.epochs=10", "train.batch=4", "train.lr=2e-3", "data.reports=1"]
         recipe = load_recipe("finetune", [*changes, f"train.int8_from={qat_start}"])
         errors[name] = measure_int8_error(train(recipe, [dataset], tmp_path / name), dataset)
     assert errors["qat"] < errors["float"] / 2
@@ -131,6 +131,7 @@ def test_quantization_loss_reduces_quantization_error_and_rounds_weights(data, t
     start_recipe = load_recipe("mobile", [*TINY, "train.epochs=10"])
     trained_path = train(start_recipe, [data], tmp_path / "start")
     changes = [f"train.init={trained_path}", "train.epochs=10", "train.batch=4", "train.lr=3e-3"]
+    changes += ["data.reports=1"]
     paths = {
         weight: train(
             load_recipe("steady", [*changes, f"train.steady={weight}"]),

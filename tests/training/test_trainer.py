@@ -21,6 +21,7 @@ def test_student_learns_and_logs_scores(cli, tmp_path):
     data = create_dataset(tmp_path / "data", 40)
     run_directory = tmp_path / "run"
     changes = to_set_arguments(*TINY, "train.epochs=14", "train.lr=0.02", "train.encoder_lr=0.005")
+    changes += to_set_arguments("data.reports=7")
     result = cli("train", "mobile", "--data", data, "-o", run_directory, *changes)
     assert (result.code, result.out.strip()) == (0, str(run_directory / "mobile.safetensors"))
     log = read_log(run_directory)
