@@ -303,13 +303,7 @@ class Result:
         """Return the image whose background is to be replaced. The models run in the meantime."""
         if not has_foreground(self._probabilities):
             return Image.new(mode, self.size, None)
-
-        def copy_pixels() -> Image.Image:
-            pixels = self._image.copy_rgb()
-            if mode == "RGBA":
-                pixels.putalpha(255)
-            return pixels
-
+        copy_pixels = partial(self._image.copy_rgb, add_alpha=mode == "RGBA")
         return run_concurrently(lambda: self._layers, copy_pixels, self._use_thread)[1]
 
     def _replace_background(self, output: Image.Image, get_background: BackgroundFunction) -> None:

@@ -121,12 +121,15 @@ class DecodedImage:
         stored_box = map_box_to_stored(box, self.size, self._orientation)
         return self._apply_orientation(crop_image(self._decode_full_resolution(), stored_box))
 
-    def copy_rgb(self) -> Image.Image:
-        """Return `rgb` as a new image. A JPEG is decoded into it, so that no second copy exists."""
+    def copy_rgb(self, add_alpha: bool = False) -> Image.Image:
+        """Return `rgb` as a new image, in mode `RGBA` and opaque with `add_alpha`."""
         if self._jpeg_bytes is None or self._full_stored_rgb:
-            return self.crop((0, 0, *self.size))
-        image = DecodedImage(self._jpeg_bytes).rgb
-        return image._new(image.im)  # The same pixels, without the file object and its EXIF data.
+            image = self.crop((0, 0, *self.size))
+        else:
+            image = DecodedImage(self._jpeg_bytes).rgb  # It is then the only full-size copy.
+        if add_alpha:
+            image.im.setalpha()  # `putalpha` and `convert` would copy the pixels.
+        return image._new(image.im)  # The same pixels, without a file object and its EXIF data.
 
     def to_model_input(self, size: int, box: Box | None = None) -> UInt8Array:
         """Composite the image on white and resize it to a square, with antialiasing.
